@@ -33,8 +33,6 @@ def profile_job(job: Job) -> Profiled:
         )
     except ProfileError as error:
         return str(error)
-    except SystemExit as error:  # its status would pass for ours
-        return f"the model's code exits ({error.code}) as it runs; remove that call"
     return [replace(report, model=job.name) for report in reports]
 
 

@@ -65,7 +65,7 @@ def recount(
         call = map_tensors(call, real.input_copy)
         try:
             theirs = _run_fvcore(module, call, layers)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return Verification(ours, None, f"fvcore crashed with {type(error).__name__}: {first_line(error)}", [])
     checks = _compare(traced.graph, deployed, theirs)
     return Verification(ours, sum(check.fvcore for check in checks), None, checks)

@@ -172,6 +172,15 @@ def test_what_a_model_prints_goes_to_stderr():
     assert all(word in done.stderr for word in ("python", "native", "late"))
 
 
+@pytest.mark.parametrize("command", ["", "compare zoo:cnnlight"])
+@pytest.mark.parametrize("call", ["sys.exit(0)", "sys.exit()", "sys.exit('too small')", "x.sum().item(), sys.exit(1)"])
+def test_a_model_that_exits_is_an_error(cli, command, call):
+    Path("quits.py").write_text(f"import sys, torch\nclass Net(torch.nn.Module):\n    def forward(self, x): {call}")
+    status, out, err = cli(*command.split(), "quits.py:Net", "--input", "1x3x112x112")
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert "the model exits" in err
+
+
 def test_ctrl_c_is_quiet():
     Path("net.py").write_text("import os, time\nos.write(2, b'loading\\n')\ntime.sleep(10)")
     with subprocess.Popen(

@@ -93,7 +93,7 @@ def record(
                 output = module(*positional, **named)
         except (ProfileError, RecursionError):
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # the model's exit status would pass for ours
             if recorder.needed_values:  # TorchScript turns every exception into its own
                 raise NeedsValues from error
             raise InputRejected(_rejection(builder, inputs, error)) from error
@@ -126,10 +126,12 @@ def _carried_state(builder: Builder, tracker: Tracker, snapshot: state.Snapshot)
     return found & snapshot.plain_tensor_ids() if found else found
 
 
-def _rejection(builder: Builder, inputs: list[Value], error: Exception) -> str:
+def _rejection(builder: Builder, inputs: list[Value], error: BaseException) -> str:
     layer = builder.layer
     where = "the model" if layer == ROOT_LAYER else f"layer {layer!r} ({builder.layer_types[layer]})"
     given = " and ".join(shape_text(value.shape) for value in inputs[:4]) or "without tensors"
+    if isinstance(error, SystemExit):
+        return f"{where} exits ({first_line(error)}) on the input {given}; remove that call, or check --input"
     # TorchScript puts the cause last, after its own traceback.
     text = str(error).strip()
     reason = text.rpartition("\n")[2] if "TorchScript" in text else first_line(error)

@@ -73,7 +73,7 @@ class Task(Struct, frozen=True):
         plan = self.plan
         try:
             traced = replace(trace(model, size, arch=plan.arch, trust=plan.trust), name=self.name, other_sizes=[])
-        except (Exception, SystemExit) as error:
+        except Exception as error:
             yield from self._failures(size, plan.variants, reason(error))
             return
         for changes in plan.variants:
