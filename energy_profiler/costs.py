@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from energy_profiler import count, memory
-from energy_profiler.graph import DTYPE_BITS, FLOATS, Graph, LayerInfo, Work
-from energy_profiler.hardware import Hardware, PerOperation
+from energy_profiler.graph import DTYPE_BITS, FLOATS, Graph, LayerInfo, Node
+from energy_profiler.hardware import Hardware
 from energy_profiler.passes.fuse import Kernel
 from energy_profiler.report import Cost, Layer, Totals
 from energy_profiler.workload import workload
@@ -21,13 +21,17 @@ _PRICED_AS = {
     "int4": "int8",
     "bool": "int8",
 }
-_ADDITIVE = operator.attrgetter(*Cost.__struct_fields__)
 
 
 class _Tally(Struct, gc=False):
     """One layer's sums so far."""
 
-    work: Work = count.NO_WORK
+    macs: int = 0
+    adder_terms: int = 0
+    mul: int = 0
+    add: int = 0
+    compare: int = 0
+    special: int = 0
     compute_energy_j: float = 0.0
     mul_energy_j: float = 0.0
     add_energy_j: float = 0.0
@@ -37,18 +41,22 @@ class _Tally(Struct, gc=False):
     live_ram_bytes: int = 0
 
 
-def _at(prices: PerOperation, work: Work) -> float:
+def _charge(tally: _Tally, node: Node, hardware: Hardware) -> None:
+    work = count.work(node)
     mul, add, compare, special = count.operations(work)
-    return mul * prices.mul + add * prices.add + compare * prices.compare + special * prices.special
-
-
-def _charge(tally: _Tally, work: Work, dtype: str, hardware: Hardware) -> None:
-    table = hardware.energy_j
+    tally.macs += work.macs
+    tally.adder_terms += work.adder_terms
+    tally.mul += mul
+    tally.add += add
+    tally.compare += compare
+    tally.special += special
+    if not (table := hardware.energy_j):
+        return
+    dtype = count.arithmetic_dtype(node)
     dtype = _PRICED_AS.get(dtype, dtype)
     if dtype not in table:
         dtype = hardware.dtype
     prices = table[dtype]
-    mul, add, compare, special = count.operations(work)
     multiplying, adding = mul * prices.mul, add * prices.add
     if dtype not in FLOATS and DTYPE_BITS[dtype] < 32:  # the terms are summed in int32
         adding += (work.macs + work.adder_terms) * (table["int32"].add - prices.add)
@@ -79,22 +87,24 @@ def layer_costs(graph: Graph, kernels: list[Kernel], hardware: Hardware) -> tupl
         if hardware.latency_s:
             amounts = workload(kernel, traffic, hardware.cache_bytes)
             tally.latency_s += sum(map(operator.mul, astuple(amounts), astuple(hardware.latency_s)))
+        live = footprint.live + scratch
         for node in kernel.nodes:
             tally = tallies[node.layer]
-            tally.live_ram_bytes = max(tally.live_ram_bytes, footprint.live + scratch)
-            work = count.work(node)
-            tally.work = work if tally.work is count.NO_WORK else tally.work + work
-            if hardware.energy_j:
-                _charge(tally, work, count.arithmetic_dtype(node), hardware)
-    layers = [_layer(name, graph, tally, hardware) for name, tally in tallies.items()]
+            if live > tally.live_ram_bytes:
+                tally.live_ram_bytes = live
+            _charge(tally, node, hardware)
+    layers = [_layer(name, info, tallies[name], hardware) for name, info in graph.layers.items()]
     peak = memory.peak(graph, footprints) + scratch
-    return layers, _totals(layers, _layer("", graph, _Tally(), hardware), peak)
+    return layers, _totals(layers, _layer("", LayerInfo(""), _Tally(), hardware), peak)
 
 
-def _layer(name: str, graph: Graph, tally: _Tally, hardware: Hardware) -> Layer:
-    mul, add, compare, special = count.operations(tally.work)
-    cycles = round(_at(hardware.cycles, tally.work)) if hardware.cycles else None
-    latency = cycles * hardware.cycle_s if cycles is not None and hardware.cycle_s else None
+def _layer(name: str, info: LayerInfo, tally: _Tally, hardware: Hardware) -> Layer:
+    mul, add, compare, special = tally.mul, tally.add, tally.compare, tally.special
+    cycles = latency = None
+    if each := hardware.cycles:
+        unrounded = mul * each.mul + add * each.add + compare * each.compare + special * each.special
+        cycles = round(unrounded)
+        latency = cycles * hardware.cycle_s if hardware.cycle_s else None
     if hardware.latency_s:
         latency = tally.latency_s
     moving = tally.memory_energy_j if hardware.memories else None
@@ -106,17 +116,16 @@ def _layer(name: str, graph: Graph, tally: _Tally, hardware: Hardware) -> Layer:
         energy = latency * hardware.power_w if latency is not None and hardware.power_w else None
         compute = None if hardware.latency_s else energy  # a measured time does not say what it was spent on
         multiplying = adding = None
-        if compute is not None and hardware.cycles:
-            per_cycle = compute / (_at(hardware.cycles, tally.work) or 1)
-            multiplying, adding = mul * hardware.cycles.mul * per_cycle, add * hardware.cycles.add * per_cycle
-    info = graph.layers.get(name) or LayerInfo("")
+        if compute is not None and each:
+            per_cycle = compute / (unrounded or 1)
+            multiplying, adding = mul * each.mul * per_cycle, add * each.add * per_cycle
     return Layer(
         name,
         info.type,
         info.output_shape,
         tally.live_ram_bytes,
-        macs=tally.work.macs,
-        adder_terms=tally.work.adder_terms,
+        macs=tally.macs,
+        adder_terms=tally.adder_terms,
         mul=mul,
         add=add,
         compare=compare,
@@ -137,7 +146,9 @@ def _layer(name: str, graph: Graph, tally: _Tally, hardware: Hardware) -> Layer:
 
 def _totals(layers: list[Layer], nothing: Layer, peak_ram_bytes: int) -> Totals:
     """``nothing`` is a layer without work: None where the profile has no figure, else zero."""
+    columns = dict(zip(Layer.__struct_fields__, zip(*map(astuple, [nothing, *layers]), strict=True), strict=True))
     sums: dict[str, Any] = {}
-    for key, column in zip(Cost.__struct_fields__, zip(*map(_ADDITIVE, [nothing, *layers]), strict=True), strict=True):
+    for key in Cost.__struct_fields__:
+        column = columns[key]
         sums[key] = None if column[0] is None else fsum(column) if type(column[0]) is float else sum(column)
     return Totals(**sums, peak_ram_bytes=peak_ram_bytes)

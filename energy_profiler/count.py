@@ -17,14 +17,14 @@ def work(node: Node) -> Work:
 def arithmetic_dtype(node: Node) -> str:
     """Floats outrank quantised integers, which outrank indices and masks."""
     if type(node.op) is Contract:
-        data, weight = node.inputs[0].storage.dtype, node.inputs[1].storage.dtype
-        if data == weight or data in FLOATS:  # narrower weights are widened as they are read
+        data = node.inputs[0].storage.dtype
+        if data in FLOATS:  # narrower weights are widened as they are read
             return data
-        dtypes = {data, weight}
+        dtypes = {data, node.inputs[1].storage.dtype}
     else:
         dtypes = {(v.base or v).dtype for v in node.inputs + node.outputs if v.role == ACTIVATION}
-        if len(dtypes) == 1:
-            return dtypes.pop()
+    if len(dtypes) == 1:
+        return dtypes.pop()
     return max(dtypes, key=lambda d: (d in FLOATS, d == "int8", d != "bool", DTYPE_BITS[d], d), default="float32")
 
 

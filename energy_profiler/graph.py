@@ -58,7 +58,7 @@ class Value(Struct, frozen=True, eq=False, gc=False):
     @property
     def stored_elements(self) -> int:
         """An expanded view holds no more numbers than the memory behind it."""
-        return min(self.elements, self.storage.elements)
+        return min(self.elements, self.base.elements) if self.base else self.elements
 
     @property
     def identity(self) -> int:

@@ -25,45 +25,49 @@ def footprints(graph: Graph, kernels: list[Kernel], overlap: float = 0.0) -> lis
     result = []
     for step, kernel in enumerate(kernels):
         head = kernel.nodes[0]
+        kind = head.op.kind
         read: dict[Value, int] = {}
         for value in dict.fromkeys(kernel.reads):
-            storage = value.base or value
-            # Reading a broadcast or overlapping view costs no more than reading what is behind it.
-            read[storage] = min(read.get(storage, 0) + value.elements, storage.elements)
-        sizes = [byte_size(value.elements, value.dtype) for value in kernel.writes]
-        written = allocated = sum(sizes)
-        if head.op.kind == "gather":
+            if value.base is None:
+                read[value] = value.elements
+            else:  # reading a broadcast or overlapping view costs no more than reading what is behind it
+                read[value.base] = min(read.get(value.base, 0) + value.elements, value.base.elements)
+        allocated = kept = 0
+        for value in kernel.writes:
+            allocated += (size := byte_size(value.elements, value.dtype))
+            if value in last_read:
+                alive[value] = size
+                kept += size
+        written = allocated
+        if kind == "gather":
             table = head.inputs[0].storage
             read[table] = min(read[table], head.outputs[0].elements)
-        elif head.op.kind == "hold":
+        elif kind == "hold":
             read = dict.fromkeys(read, 0)
-        elif head.op.kind == "update" and len(kernel.nodes) == 1:
+        elif kind == "update" and len(kernel.nodes) == 1:
             read[head.inputs[0].storage] = 0
             written = byte_size(head.inputs[-1].elements, head.outputs[0].dtype)
 
         activations, weights, flash, freed, reusable = written, 0, 0, 0, 0
         for storage, elements in read.items():
+            traffic = byte_size(elements, storage.dtype)
             if storage.role == ACTIVATION:
-                activations += byte_size(elements, storage.dtype)
+                activations += traffic
                 if last_read[storage] == step:
                     size = alive.pop(storage, 0)
                     freed += size
                     if kernel.in_place and storage.elements <= kernel.writes[0].elements:
                         reusable = max(reusable, min(size, allocated))
-                    elif overlap and head.op.kind in ("conv", "pool"):
+                    elif overlap and kind in ("conv", "pool"):
                         reusable = max(reusable, int(overlap * min(size, allocated)))
             # A lone number is part of the code, unless it is all the weight or bias that a layer has.
             elif storage.role != BLANK and (storage.elements > 1 or type(head.op) is Contract):
-                weights += byte_size(elements, storage.dtype)
+                weights += traffic
                 if (identity := storage.identity) not in stored:
                     stored.add(identity)
-                    flash += _bytes(storage)
+                    flash += traffic if elements == storage.elements else _bytes(storage)
         result.append(Footprint(activations, weights, flash, live + allocated - reusable))
-        live -= freed
-        for value, size in zip(kernel.writes, sizes, strict=True):
-            if value in last_read:
-                alive[value] = size
-                live += size
+        live += kept - freed
     return result
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SCHEMA = 1
 
 
-class Cost(Struct, frozen=True, kw_only=True):
+class Cost(Struct, frozen=True, kw_only=True, gc=False):
     """The figures that add up from layers to totals."""
 
     macs: int
@@ -160,7 +160,11 @@ class Report(Struct, frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, as plain dicts and lists."""
-        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(msgspec.structs.replace(self, layers=[])))
+        plain["layers"] = msgspec.to_builtins(self.layers)  # three times quicker than text, but it keeps tuples
+        for row in plain["layers"]:
+            if row["output_shape"] is not None:
+                row["output_shape"] = list(row["output_shape"])
         return plain
 
     def to_frame(self) -> "pandas.DataFrame":

@@ -33,6 +33,8 @@ def arguments_for(inputs: Sequence[Input]) -> Arguments:
 
 def with_dtypes(module: nn.Module, arguments: Arguments, tokens: bool = True) -> Arguments:
     """Give each bare shape the dtype that the model computes in, or integers for a model that looks up tokens."""
+    if not arguments[1] and all(type(item) is Tensor for item in arguments[0]):
+        return arguments
     # A Hugging Face model says what each argument is by its name.
     by_position = zip(arguments[0], _argument_names(module), strict=False) if _is_transformers(module) else ()
     names = {id(item): name for item, name in by_position}

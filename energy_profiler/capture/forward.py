@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from energy_profiler.capture import private, real, state
 from energy_profiler.capture.borrow import borrowed, evaluation_mode
-from energy_profiler.capture.infer import NeedsValues, substitute
+from energy_profiler.capture.infer import NeedsValues
 from energy_profiler.capture.layers import Layers
 from energy_profiler.capture.layout import dense, dtype_name, layout_of
 from energy_profiler.capture.phantom import phantom
@@ -79,16 +80,13 @@ def record(
         tracker.bind(copy := real.input_copy(given), value)
         return copy
 
-    def describe(args: Any, output: Any) -> tuple[Any, list[Value]]:
-        values = substitute(args, Tensor, lambda item: tracker.track(item).value)
-        return values, [tracker.track(item).value for item in tensors_in(output)]
-
     with borrowed(layers.modules) as snapshot, private.whole_operators():
         recorder = Recorder(builder, tracker, layers, snapshot, rules, with_values)
         positional, named = map_tensors((args, kwargs), stand_in)
         recorder.outside.makes_inputs = not inputs
+        layers.follow()
         try:
-            with layers.following(rules, describe), recorder:
+            with _module_rules(rules, builder, tracker), recorder:
                 evaluation_mode(layers.modules)
                 output = module(*positional, **named)
         except (ProfileError, RecursionError):
@@ -96,12 +94,12 @@ def record(
         except (Exception, SystemExit) as error:  # the model's exit status would pass for ours
             if recorder.needed_values:  # TorchScript turns every exception into its own
                 raise NeedsValues from error
-            raise InputRejected(_rejection(builder, inputs, error)) from error
+            raise InputRejected(_rejection(builder, layers.raiser(error), inputs, error)) from error
         if recorder.needed_values:
             raise NeedsValues
         if with_values:
             recorder.outside.note_writes(map(tracker.track, tensors_in(output)))
-        outputs = describe((), output)[1]
+        outputs = [tracker.track(item).value for item in tensors_in(output)]
         layers.count_parameters(tracker)
         if recorder.outside.has_seen_values:
             layers.hold_unread_parameters(tracker)
@@ -112,6 +110,14 @@ def record(
         return record(module, args, kwargs, rules, with_values, carried | stateful)
     held = [value for value in tracker.found if value.role == ACTIVATION] if carried else []
     return builder.finish(inputs + held, outputs + held)
+
+
+def _module_rules(rules: Rules, builder: Builder, tracker: Tracker) -> AbstractContextManager[None]:
+    if not rules.modules:
+        return nullcontext()
+    from energy_profiler.capture.module_rules import applying
+
+    return applying(rules, builder, tracker)
 
 
 def _carried_state(builder: Builder, tracker: Tracker, snapshot: state.Snapshot) -> set[int]:
@@ -126,8 +132,7 @@ def _carried_state(builder: Builder, tracker: Tracker, snapshot: state.Snapshot)
     return found & snapshot.plain_tensor_ids() if found else found
 
 
-def _rejection(builder: Builder, inputs: list[Value], error: BaseException) -> str:
-    layer = builder.layer
+def _rejection(builder: Builder, layer: str, inputs: list[Value], error: BaseException) -> str:
     where = "the model" if layer == ROOT_LAYER else f"layer {layer!r} ({builder.layer_types[layer]})"
     given = " and ".join(shape_text(value.shape) for value in inputs[:4]) or "without tensors"
     if isinstance(error, SystemExit):

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from energy_profiler.capture import private
 from energy_profiler.capture.layout import dtype_name
@@ -17,12 +15,11 @@ from energy_profiler.capture.tracker import Tracker
 from energy_profiler.graph import PARAMETER, ROOT_LAYER
 from energy_profiler.lowering.aten.rule import values_in
 from energy_profiler.lowering.builder import Builder
-from energy_profiler.lowering.custom import Rules
 
 # Children that are only a way to store their parent's weights.
 _STORAGE = frozenset({"parametrizations", "_packed_params", "_all_weight_values"})
 _LAZY = nn.UninitializedParameter
-# Their children run without hooks, or not at all.
+# Their children run without being called from Python, or not at all.
 _OPAQUE = (torch.jit.ScriptModule, torch.fx.GraphModule)
 
 
@@ -31,7 +28,8 @@ class Layers:
         self._builder = builder
         self.modules: list[nn.Module] = []
         self.names: dict[int, str] = {}
-        self._running: list[tuple[nn.Module, str, int]] = []
+        self._running: nn.Module | None = None
+        self._failure: tuple[BaseException | None, str] = (None, ROOT_LAYER)
         self._owners: dict[int, nn.Module] | None = None
         self._walk(root)
 
@@ -49,7 +47,7 @@ class Layers:
                 types[layer] = type(module).__name__
             if children := private.children(module):
                 wrapped = private.wrapped_child(module)
-                for name, child in reversed(list(children.items())):
+                for name, child in reversed(children.items()):
                     if child is not None:
                         stores = is_storage or name in _STORAGE
                         own = path if stores or name == wrapped else f"{path}.{name}" if path else name
@@ -57,37 +55,35 @@ class Layers:
         if isinstance(root, torch.jit.ScriptModule):
             types.update({names[id(m)]: getattr(m, "original_name", "") for m in self.modules})
 
-    @contextmanager
-    def following(self, rules: Rules, describe: Any) -> Iterator[None]:
-        """Keep the builder's layer up to date. Global hooks leave the model alone and suit scripted modules."""
-        builder, names, running = self._builder, self.names, self._running
+    def follow(self) -> None:
+        """Keep the builder's layer up to date. It changes the modules, so call it only where that is undone."""
+        builder, names = self._builder, self.names
         thread, this_thread = threading.get_ident(), threading.get_ident
 
-        def enter(module: nn.Module, args: Any) -> None:
-            if this_thread() == thread:
-                running.append((module, builder.layer, len(builder.nodes)))
-                builder.layer = names.get(id(module), builder.layer)
-            elif id(module) in names:
+        def call(module: nn.Module, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            if this_thread() != thread:
                 builder.list_unseen("a layer run in another thread")
+                return run(*args, **kwargs)
+            caller, calling = builder.layer, self._running
+            builder.layer, self._running = names.get(id(module), caller), module
+            try:
+                return run(*args, **kwargs)
+            except BaseException as error:
+                if self._failure[0] is not error:
+                    self._failure = (error, builder.layer)
+                raise
+            finally:
+                builder.layer, self._running = caller, calling
 
-        def leave(module: nn.Module, args: Any, output: Any) -> None:
-            if this_thread() == thread:
-                # A call that raised never leaves, so a handler higher up may have skipped some.
-                while running and running[-1][0] is not module:
-                    running.pop()
-                if running:
-                    _, caller, first_node = running.pop()
-                    if rules.modules and (rule := rules.for_module(module)):
-                        builder.layer = names.get(id(module), caller)
-                        rules.replace_nodes(builder, first_node, rule, module, *describe(args, output))
-                    builder.layer = caller
+        private.intercept_calls(self.modules, call)
 
-        with register_module_forward_pre_hook(enter), register_module_forward_hook(leave):
-            yield
+    def raiser(self, error: BaseException) -> str:
+        """The innermost layer that the error came out of."""
+        return self._failure[1] if self._failure[0] is error else ROOT_LAYER
 
     def layer_of_weights(self, args: Any) -> str | None:
-        """The layer that owns the weights of a call, if it is a child that is run without its hooks."""
-        current = self._running[-1][0] if self._running else None
+        """The layer that owns the weights of a call, if it is a child that is not itself called."""
+        current = self._running
         if current is None or not private.children(current):
             return None
         if self._owners is None:
@@ -102,8 +98,7 @@ class Layers:
         """Give each distinct parameter to the first layer that holds it, or else that reads it."""
         builder = self._builder
         held: set[Any] = set()
-        for module in self.modules:
-            layer = self.names[id(module)]
+        for module, layer in zip(self.modules, self.names.values(), strict=True):
             for parameter in private.own_parameters(module).values():
                 if parameter is not None and id(parameter) not in held and type(parameter) is not _LAZY:
                     held.add(id(parameter))

@@ -11,6 +11,8 @@ from msgspec import Struct
 
 from energy_profiler.graph import DTYPE_BITS, Shape
 
+_STRIDED = torch.strided
+
 
 class Layout(Struct, frozen=True, gc=False, cache_hash=True):
     shape: Shape
@@ -56,7 +58,7 @@ class Layout(Struct, frozen=True, gc=False, cache_hash=True):
 
 def layout_of(tensor: torch.Tensor) -> Layout:
     shape = tuple(tensor.shape)
-    if tensor.layout is not torch.strided:
+    if tensor.layout is not _STRIDED:
         return dense(shape, tensor.dtype)
     return Layout(shape, tensor.stride(), tensor.dtype)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -90,7 +91,13 @@ def decompose(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return func.decompose(*args, **kwargs)
 
 
-def children(module: nn.Module) -> Mapping[str, nn.Module | None]:
+def intercept_calls(modules: Iterable[nn.Module], wrapper: Callable[..., Any]) -> None:
+    """Turn ``module(...)`` into ``wrapper(module, run, ...)``. Hooks would put every call on a slower path."""
+    for module in modules:
+        module.__dict__["_compiled_call_impl"] = partial(wrapper, module, module._call_impl)
+
+
+def children(module: nn.Module) -> dict[str, nn.Module | None]:
     return module._modules
 
 

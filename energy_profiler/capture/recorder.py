@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import prod
 from typing import Any
@@ -30,6 +30,7 @@ from energy_profiler.lowering.custom import Rules
 _MAX_REAL_TABLE = 2**22
 _MAX_REAL_OPERAND = 2**8
 _MAX_REMEMBERED = 50_000
+_ONLY_SELF = ((0, "self"),)
 
 _READS_VALUES = frozenset(
     """
@@ -134,8 +135,7 @@ class Recorder(private.DispatchMode):
             return self._skip_write(op, targets, results)
         if type(results.structure) is Layout:
             return phantom(outputs[0], results.structure)
-        made = map(phantom, outputs, results.layouts)
-        return substitute(results.structure, Layout, lambda _: next(made))
+        return _filled(results.structure, map(phantom, outputs, results.layouts))
 
     def _check_size(self, call: _Call, args: Any, kwargs: dict[str, Any]) -> None:
         """Refuse a huge result before it is allocated. A kernel that will fail is left to say why."""
@@ -170,8 +170,7 @@ class Recorder(private.DispatchMode):
                 raise NeedsValues
             track.has_data = False
             self.tracker.skipped_writes.add(self._builder.owner(track.value))
-        returned = iter(targets)
-        return substitute(results.structure, Layout, lambda _: next(returned))
+        return targets[0] if type(results.structure) is Layout else _filled(results.structure, iter(targets))
 
     def _compute(
         self,
@@ -196,8 +195,8 @@ class Recorder(private.DispatchMode):
         else:
             outputs = self._lower(op, args, values, named, like, role)
         for item, value in zip(returned, outputs, strict=True):
-            if op.is_view or not any(item is target for target in targets):
-                if not op.is_view and any(item is argument for argument in args):
+            if op.is_view or id(item) not in map(id, targets):
+                if not op.is_view and id(item) in map(id, args):
                     continue  # it had nothing to do and returned its argument
                 self.tracker.bind(item, value)
             elif self.tracker.track(item).value.shape != value.shape or op.name in ("resize", "set"):
@@ -321,7 +320,14 @@ def _has_mask(indices: list[Track]) -> bool:
 
 
 def _written(call: _Call, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    if call.written == _ONLY_SELF and isinstance(args[0], Tensor):
+        return [args[0]]
     return gather([args[at] if at < len(args) else kwargs.get(name) for at, name in call.written], Tensor)
+
+
+def _filled(structure: Any, tensors: Iterator[Tensor]) -> Any:
+    """What an operator returns, with the next tensor for each Layout."""
+    return substitute(structure, Layout, lambda _: next(tensors))
 
 
 def _same_layout(item: Tensor) -> Tensor:

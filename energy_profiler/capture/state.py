@@ -37,66 +37,87 @@ def holds_state(kind: Any) -> bool:
 
 
 _SKIPPED = frozenset({int, float, bool, str, type(None)})
-_CONTAINERS = frozenset({dict, OrderedDict, defaultdict, Counter, set, list, deque})
+_DICTS = frozenset({dict, OrderedDict, defaultdict, Counter})
+_CONTAINERS = _DICTS | {set, list, deque}
+_PARAMETER = nn.Parameter
 
 
 class Snapshot:
     """The attributes of modules, the containers and plain objects in them, and tensors about to change."""
 
-    def __init__(self, modules: Iterable[nn.Module]) -> None:
+    def __init__(self, modules: list[nn.Module]) -> None:
         self._empty: list[Any] = []
-        self._filled: dict[int, tuple[Any, Any]] = {}
-        self._modules: list[tuple[nn.Module, type, dict[str, Any]]] = []
-        self._flags: list[tuple[Tensor, bool, dict[str, Any]]] = []
+        self._dicts: dict[int, dict[Any, Any]] = {}
+        self._collections: dict[int, Any] = {}
+        self._leaves: list[Tensor] = []
         self._undo: list[Callable[[], Any]] = []
         self._tensors: dict[int, tuple[Tensor, Tensor]] = {}
         self._storages: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
-        for module in modules:
-            attributes = module.__dict__
-            self._modules.append((module, type(module), attributes.copy()))
-            self._save(attributes.values(), _MAX_DEPTH)
+        self._modules, self._classes, self._attributes = modules, list(map(type, modules)), list(map(vars, modules))
+        level = list(chain.from_iterable(map(dict.values, self._attributes)))
+        for depth in reversed(range(_MAX_DEPTH + 1)):
+            level = self._sort(level, depth, set(self._classes))
+            if not level:
+                break
+        self._dict_copies = [found.copy() for found in self._dicts.values()]
+        self._collection_copies = [found.copy() for found in self._collections.values()]
+        self._requires_grad = [tensor.requires_grad for tensor in self._leaves]
+        for module, attributes in zip(modules, self._attributes, strict=True):
             if "_c" in attributes and isinstance(module, torch.jit.ScriptModule):
                 self._undo += [partial(setattr, module, *item) for item in private.script_attributes(module).items()]
+            object.__setattr__(module, "__dict__", attributes.copy())
 
-    def _save(self, items: Iterable[Any], depth: int) -> None:
-        empty, filled = self._empty, self._filled
+    def _sort(self, items: list[Any], depth: int, skipped: set[type]) -> list[Any]:
+        """Note each item that could change. The result is what those hold."""
+        empty, inside = self._empty, []
+        skipped |= _SKIPPED
         for item in items:
             kind: Any = type(item)
             if kind in _CONTAINERS:
                 if not item:
                     empty.append(item)
-                elif id(item) not in filled:
-                    filled[id(item)] = (item, item.copy())
-                    if depth and len(item) <= _MAX_ITEMS:
-                        self._save(item.values() if isinstance(item, dict) else item, depth - 1)
-            elif kind in _SKIPPED:
+                elif id(item) not in (held := self._dicts if kind in _DICTS else self._collections):
+                    held[id(item)] = item
+                    if len(item) <= _MAX_ITEMS:
+                        inside += item.values() if kind in _DICTS else item
+            elif kind in skipped:
                 continue
-            elif kind is nn.Parameter or kind is Tensor:
-                self._flags.append((item, item.requires_grad, item.__dict__.copy()))
             elif kind is tuple:
-                if depth and item and type(item[0]) is not int:
-                    self._save(item[:_MAX_ITEMS], depth - 1)
+                if item and type(item[0]) is not int:
+                    inside += item[:_MAX_ITEMS]
+            elif kind is _PARAMETER or kind is Tensor:
+                self._leaves.append(item)
+                if attributes := item.__dict__:
+                    self._dicts[id(attributes)] = attributes
+                else:
+                    empty.append(attributes)
             elif kind is numpy.ndarray:
                 if item.flags.writeable and item.nbytes <= _MAX_ARRAY_BYTES:
                     self._undo.append(partial(numpy.copyto, item, item.copy()))
             elif kind is torch.Generator:
                 self._undo.append(partial(item.set_state, item.get_state()))
             elif depth and holds_state(kind) and kind.__dictoffset__:
-                self._save((item.__dict__,), depth - 1)
+                inside.append(item.__dict__)
+        return inside
 
     def plain_tensor_ids(self) -> set[int]:
         """Those of the model's buffers and tensor attributes."""
-        return {id(tensor) for tensor, _, _ in self._flags if type(tensor) is Tensor}
+        return {id(tensor) for tensor in self._leaves if type(tensor) is Tensor}
 
     def replaced(self) -> Iterator[tuple[Any, Any]]:
         """What attributes and containers held before, beside what they hold now, where those differ."""
-        dicts = ((module.__dict__, before) for module, _, before in self._modules)
-        for now, before in chain(dicts, self._filled.values()):
-            if not isinstance(now, dict):
-                if not _same(now, before):
-                    yield list(before), list(now)
-            elif not _same(now, before):
+        dicts = zip(map(vars, self._modules), self._attributes, strict=True)
+        for now, before in chain(dicts, self._changed_dicts()):
+            if not all(map(is_, before.values(), map(now.get, before))):
                 yield from ((old, now[key]) for key, old in before.items() if now.get(key, old) is not old)
+        for now, before in self._changed_collections():
+            yield list(before), list(now)
+
+    def _changed_dicts(self) -> list[tuple[Any, Any]]:
+        return _changed(list(self._dicts.values()), self._dict_copies, iter, dict.values)
+
+    def _changed_collections(self) -> list[tuple[Any, Any]]:
+        return _changed(list(self._collections.values()), self._collection_copies, iter)
 
     def save_tensor(self, tensor: Tensor, contents: bool) -> None:
         """Call before an operator changes the tensor's shape or data pointer, or also its ``contents``."""
@@ -114,26 +135,31 @@ class Snapshot:
             tensor.data = before
         for container in filter(None, self._empty):
             container.clear()
-        for container, before in self._filled.values():
-            if not _same(container, before):
-                container.clear()
-                (container.extend if isinstance(container, list | deque) else container.update)(before)
-        for module, kind, attributes in self._modules:
+        for container, before in self._changed_dicts() + self._changed_collections():
+            container.clear()
+            (container.extend if isinstance(container, list | deque) else container.update)(before)
+        for module, kind, attributes in zip(self._modules, self._classes, self._attributes, strict=True):
             if type(module) is not kind:  # a lazy module changes class when it is first run
                 module.__class__ = kind
             object.__setattr__(module, "__dict__", attributes)
-        for tensor, requires_grad, attributes in self._flags:
+        for tensor, requires_grad in zip(self._leaves, self._requires_grad, strict=True):
             if tensor.requires_grad != requires_grad:
                 tensor.requires_grad = requires_grad
-            tensor.__dict__ = attributes
         for undo in self._undo:
             undo()
 
 
-def _same(container: Any, before: Any) -> bool:
-    if len(container) != len(before) or not all(map(is_, container, before)):
-        return False
-    return not isinstance(container, dict) or all(map(is_, container.values(), before.values()))
+def _changed(containers: list[Any], copies: list[Any], *parts: Callable[[Any], Iterable[Any]]) -> list[tuple[Any, Any]]:
+    """Each container that no longer holds the very objects of its copy, with that copy."""
+
+    def same(now: list[Any], before: list[Any]) -> bool:
+        return list(map(len, now)) == list(map(len, before)) and all(
+            all(map(is_, chain.from_iterable(map(part, now)), chain.from_iterable(map(part, before)))) for part in parts
+        )
+
+    if not containers or same(containers, copies):  # the usual case, and far quicker in one go
+        return []
+    return [(now, before) for now, before in zip(containers, copies, strict=True) if not same([now], [before])]
 
 
 @contextmanager

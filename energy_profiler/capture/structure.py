@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Mapping, MutableMapping
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -12,45 +13,45 @@ from torch import Tensor
 from energy_profiler.capture.state import holds_state
 from energy_profiler.inputs import Input
 
+_LEAVES = (Tensor, Input)
+
 
 def map_tensors(root: Any, convert: Callable[[Any], Any]) -> Any:
     """A copy of ``root`` with each distinct tensor or Input converted once. ``root`` is left as it is."""
-    done: dict[int, Any] = {}
+    return _visit(convert, {}, root)
 
-    def visit(item: Any) -> Any:
-        if type(item) is tuple:
-            return tuple(map(visit, item))
-        if id(item) not in done:
-            done[id(item)] = item  # what a cycle sees
-            done[id(item)] = rebuild(item)
-        return done[id(item)]
 
-    def rebuild(item: Any) -> Any:
-        kind: Any = type(item)
-        if kind is dict:
-            return dict(zip(item, map(visit, item.values()), strict=True))
-        if isinstance(item, (Tensor, Input)):
-            return convert(item)
-        if isinstance(item, (list, tuple)):
-            items = [visit(part) for part in item]
-            return item._make(items) if hasattr(item, "_make") else kind(items)
-        if isinstance(item, MutableMapping):
-            twin = copy.copy(item)
-            for key, part in item.items():
-                twin[key] = visit(part)
-            return twin
-        if isinstance(item, Mapping):
-            return {key: visit(part) for key, part in item.items()}
-        if not holds_state(kind):
-            return item
-        slots = (name for name, member in inspect.getmembers(kind, inspect.ismemberdescriptor) if name[:2] != "__")
-        before = {name: getattr(item, name) for name in (*getattr(item, "__dict__", ()), *slots) if hasattr(item, name)}
-        twin = copy.copy(item)  # an enum member or a singleton gives itself
-        for name, part in before.items() if twin is not item else ():
-            object.__setattr__(twin, name, visit(part))
+def _visit(convert: Callable[[Any], Any], done: dict[int, Any], item: Any) -> Any:
+    if type(item) is tuple:
+        return tuple([_visit(convert, done, part) for part in item])
+    if id(item) not in done:
+        done[id(item)] = item  # what a cycle sees
+        done[id(item)] = convert(item) if isinstance(item, _LEAVES) else _rebuild(item, partial(_visit, convert, done))
+    return done[id(item)]
+
+
+def _rebuild(item: Any, visit: Callable[[Any], Any]) -> Any:
+    kind: Any = type(item)
+    if kind is dict:
+        return {key: visit(part) for key, part in item.items()}
+    if isinstance(item, (list, tuple)):
+        items = [visit(part) for part in item]
+        return item._make(items) if hasattr(item, "_make") else kind(items)
+    if isinstance(item, MutableMapping):
+        twin = copy.copy(item)
+        for key, part in item.items():
+            twin[key] = visit(part)
         return twin
-
-    return visit(root)
+    if isinstance(item, Mapping):
+        return {key: visit(part) for key, part in item.items()}
+    if not holds_state(kind):
+        return item
+    slots = (name for name, member in inspect.getmembers(kind, inspect.ismemberdescriptor) if name[:2] != "__")
+    before = {name: getattr(item, name) for name in (*getattr(item, "__dict__", ()), *slots) if hasattr(item, name)}
+    twin = copy.copy(item)  # an enum member or a singleton gives itself
+    for name, part in before.items() if twin is not item else ():
+        object.__setattr__(twin, name, visit(part))
+    return twin
 
 
 def tensors_in(root: Any) -> list[Any]:

@@ -18,7 +18,8 @@ from energy_profiler.lowering.aten import Packed
 from energy_profiler.lowering.builder import Builder, tensor
 
 _PLAIN = frozenset({int, str, type(None), torch.dtype, torch.layout, torch.memory_format})
-_TENSORS = frozenset({Phantom, nn.Parameter, Tensor})  # quicker to test for than their base class
+_PARAMETER = nn.Parameter
+_TENSORS = frozenset({Phantom, _PARAMETER, Tensor})  # quicker to test for than their base class
 
 
 class Tracker:
@@ -42,8 +43,8 @@ class Tracker:
             track = item.track
         else:
             track = self._tracks.get(id(item))  # type: ignore[assignment]
-            if track is None or track.tensor() is not item:
-                track = self._discover(item)
+            if track is None or (track.tensor and track.tensor() is not item):
+                return self._discover(item)
         builder = self._builder
         if builder.overwritten and builder.aliased.get(track.value, track.value) in builder.overwritten:
             track.value = builder.current(track.value)
@@ -64,15 +65,15 @@ class Tracker:
     def _discover(self, real: Tensor) -> Track:
         layout = layout_of(real)
         kind = type(real)
-        is_weight = (
-            kind is nn.Parameter or real.requires_grad or (kind is not Tensor and isinstance(real, nn.Parameter))
-        )
-        role = PARAMETER if is_weight or (self._frozen and real.is_floating_point() and real.dim()) else BUFFER
-        if id(real) in self._carried:
+        if self._carried and id(real) in self._carried:
             role = ACTIVATION
+        elif kind is _PARAMETER or real.requires_grad or (kind is not Tensor and isinstance(real, _PARAMETER)):
+            role = PARAMETER
+        else:
+            role = PARAMETER if self._frozen and real.is_floating_point() and real.dim() else BUFFER
         value = Value(layout.shape, dtype_name(layout.dtype), prod(layout.shape), role)
-        self.found[value] = real
-        track = self._tracks[id(real)] = Track(value, layout, real.is_cpu, weakref.ref(real))
+        self.found[value] = real  # which keeps its id from being reused
+        track = self._tracks[id(real)] = Track(value, layout, real.is_cpu)
         return track
 
     def read(self, arguments: Iterable[Any], tracks: list[Track]) -> tuple[list[Any], tuple[Any, ...]]:
@@ -86,7 +87,7 @@ class Tracker:
             if kind in _PLAIN:
                 part = argument
             elif kind is list:
-                if _PLAIN.issuperset(map(type, argument)):
+                if argument and type(argument[0]) is int:  # a schema's lists are of one type
                     part = tuple(argument)
                 else:
                     argument, part = self.read(argument, tracks)

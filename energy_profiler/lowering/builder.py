@@ -135,10 +135,10 @@ class Builder:
     def finish(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> Graph:
         results = tuple(value for value in map(self.current, outputs) if value.role == ACTIVATION)
         shapes = {node.layer: node.outputs[0].shape if node.outputs else None for node in self.nodes}
-        layers = {
-            name: LayerInfo(self.layer_types.get(name, ""), *self._parameters.get(name, (0, 0)), shapes.get(name))
-            for name in {**shapes, **self._parameters}
-        }
+        layers = {}
+        for name in {**shapes, **self._parameters}:
+            params, size_bytes = self._parameters.get(name, (0, 0))
+            layers[name] = LayerInfo(self.layer_types.get(name, ""), params, size_bytes, shapes.get(name))
         if self._offline_macs:
             self.assume(
                 f"{self._offline_macs.total():,} MACs, first in layer {next(iter(self._offline_macs))}, use stored "

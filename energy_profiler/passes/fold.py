@@ -11,6 +11,7 @@ from energy_profiler.lowering.builder import derived
 
 _SHIFTS = ("add", "sub", "affine")
 _SCALES = ("mul", "div", "affine")
+_STEPS = _SHIFTS + _SCALES
 _ROLE = attrgetter("role")
 
 
@@ -33,11 +34,11 @@ def fold(graph: Graph) -> Graph:
             if (found := channels.get(node.inputs[0])) and (moved := _through_view(found, op, node)):
                 channels[node.outputs[0]] = moved
             continue
-        if type(op) is Map and len(node.inputs) > 1:
-            data = max(node.inputs, key=_ROLE)
+        if type(op) is Map and op.kind in _STEPS and len(node.inputs) > 1:
+            data = node.inputs[0] if node.inputs[0].role == ACTIVATION else max(node.inputs, key=_ROLE)
             found = channels.get(data)
-            if found and readers[data.storage] == 1 and _folds(op, node, data, found):
-                nodes[found.position] = _folded(nodes[found.position], node, found.count)
+            if found and readers[data.storage] == 1 and (constants := _folded_constants(op, node, data, found)):
+                nodes[found.position] = _folded(nodes[found.position], node, constants, found.count)
                 channels[node.outputs[0]] = found
                 continue
         if type(op) is Contract and op.channel_axis is not None and node.inputs[1].role < ACTIVATION:
@@ -50,8 +51,9 @@ def fold(graph: Graph) -> Graph:
 
 
 def _axis(shape: tuple[int, ...], channels: _Channels) -> int | None:
-    inner = 1
-    for axis in reversed(range(len(shape))):
+    axis, inner = len(shape), 1
+    while axis:
+        axis -= 1
         if shape[axis] == channels.count and inner == channels.inner:
             return axis
         inner *= shape[axis]
@@ -67,42 +69,33 @@ def _through_view(channels: _Channels, op: View, node: Node) -> _Channels | None
     return replace(channels, inner=prod(node.outputs[0].shape[op.order.index(axis) + 1 :]))
 
 
-def _folds(op: Map, node: Node, data: Value, channels: _Channels) -> bool:
-    """Whether the node only scales or shifts each channel by a stored constant."""
+def _folded_constants(op: Map, node: Node, data: Value, channels: _Channels) -> list[Value] | None:
+    """The node's constants, if it only scales or shifts each channel by stored ones."""
     output = node.outputs[0]
-    if op.kind not in _SHIFTS + _SCALES or output.elements != data.elements:
-        return False
-    if op.kind == "div" and node.inputs[0] is not data:
-        return False
-    constants = [value for value in node.inputs if value is not data]
+    if output.elements != data.elements or (op.kind == "div" and node.inputs[0] is not data):
+        return None
     axis = _axis(output.shape, channels)
-    if axis is None or len(constants) != len(node.inputs) - 1:
-        return False
-    from_right = len(output.shape) - axis
-    return all(
-        BUFFER <= value.role < ACTIVATION
-        and (channels.count == value.elements == 1 or _is_per_channel(value, from_right, channels.count))
-        for value in constants
-    )
+    if axis is None:
+        return None
+    count, from_right = channels.count, len(output.shape) - axis
+    constants = list(node.inputs)
+    constants.remove(data)
+    for value in constants:
+        along_channels = len(value.shape) >= from_right and value.shape[-from_right] == count
+        is_per_channel = (along_channels and value.stored_elements == count) or count == value.elements == 1
+        if not (is_per_channel and BUFFER <= value.role < ACTIVATION):
+            return None
+    return constants
 
 
-def _is_per_channel(value: Value, from_right: int, count: int) -> bool:
-    return value.stored_elements == count and len(value.shape) >= from_right and value.shape[-from_right] == count
-
-
-def _folded(layer: Node, step: Node, count: int) -> Node:
+def _folded(layer: Node, step: Node, constants: list[Value], count: int) -> Node:
     """The layer with new weights, writing the step's output itself."""
     assert type(layer.op) is Contract
     op, (data, weight, *biases) = layer.op, layer.inputs
-    constants = [value for value in step.inputs if value.role < ACTIVATION]
-    if step.op.kind in _SCALES:
-        weight = derived(weight.shape, weight.storage.dtype, "weight", (weight, *constants))
-    if step.op.kind in _SHIFTS and not any(bias.role == ACTIVATION for bias in biases):
-        dtype = weight.storage.dtype if weight.storage.dtype in FLOATS else "int32"
-        biases = [derived((count,), dtype, "bias", (*biases, *constants))]
-    return Node(
-        replace(op, biases=len(biases), has_folded_scale=op.has_folded_scale or step.op.kind in _SCALES),
-        (data, weight, *biases),
-        step.outputs,
-        layer.layer,
-    )
+    dtype, scales = weight.storage.dtype, step.op.kind in _SCALES
+    if scales:
+        weight = derived(weight.shape, dtype, "weight", (weight, *constants))
+    if step.op.kind in _SHIFTS and ACTIVATION not in map(_ROLE, biases):
+        biases = [derived((count,), dtype if dtype in FLOATS else "int32", "bias", biases + constants)]
+    op = replace(op, biases=len(biases), has_folded_scale=op.has_folded_scale or scales)
+    return Node(op, (data, weight, *biases), step.outputs, layer.layer)

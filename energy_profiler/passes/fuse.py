@@ -7,6 +7,7 @@ from msgspec import Struct
 from energy_profiler.graph import ACTIVATION, Graph, Map, Node, Reduce, Value
 
 _LONGEST = 24
+_JOINING = (Map, Reduce)
 _ALONG_AXES = ("sum", "mean", "statistic", "normalise")
 
 
@@ -35,8 +36,12 @@ def fuse(graph: Graph) -> list[Kernel]:
         run = nodes[start:end]
         reads = head.inputs
         if len(run) > 1:
-            inner = {node.outputs[0] for node in run}
-            reads += tuple(v for node in run[1:] for v in node.inputs if (v.base or v) not in inner)
+            inner = {head.outputs[0]}
+            for node in run[1:]:
+                for value in node.inputs:
+                    if (value.base or value) not in inner:
+                        reads += (value,)
+                inner.add(node.outputs[0])
         in_place = head.op.kind == "update" or (rowwise and _size(run[-1].outputs) >= _size(head.inputs))
         kernels.append(Kernel(run, reads, run[-1].outputs, in_place))
         start = end
@@ -48,15 +53,19 @@ def _is_rowwise(node: Node) -> bool:
 
 
 def _size(values: tuple[Value, ...]) -> int:
-    return max([value.elements for value in values], default=0)
+    size = 0
+    for value in values:
+        if value.elements > size:
+            size = value.elements
+    return size
 
 
 def _end_of_run(nodes: tuple[Node, ...], start: int, rowwise: bool, readers: Counter[Value]) -> int:
     """The longest run from ``start`` of which only the last output is needed later."""
     head, end = nodes[start], start + 1
-    if len(head.outputs) != 1 or end == len(nodes) or type(nodes[end].op) not in (Map, Reduce):
+    if len(head.outputs) != 1 or end == len(nodes) or type(nodes[end].op) not in _JOINING:
         return end
-    size = max(head.outputs[0].elements, _size(head.inputs) if rowwise else 0)
+    size = _size(head.outputs + head.inputs if rowwise else head.outputs)
     shared = {value.storage for value in head.inputs} if rowwise else ()
     unread = {head.outputs[0]: readers[head.outputs[0]]}
     for position in range(end, min(start + _LONGEST, len(nodes))):

@@ -159,6 +159,8 @@ _CHANGES: dict[str, Callable[[Graph], Graph]] = {
 
 def combined(what_if: Sequence[str] | str = (), dtypes: Sequence[str] | str | None = ()) -> tuple[str, ...]:
     """All these changes as one, in their order. Each text may join several with + or a comma."""
+    if not (what_if or dtypes):
+        return ()
     names, kinds = (
         {
             name

@@ -1,7 +1,9 @@
 """Lower one call of an ATen operator: find its rule, and see to constants, aliases and writes."""
 
 import inspect
+from collections.abc import Iterable
 from functools import cache
+from itertools import cycle
 from typing import Any
 
 from msgspec import Struct
@@ -82,29 +84,24 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
         targets = values_in([kwargs.pop(name, None) for name in _OUT_NAMES.get(op.name, ("out",))])
         args = [*args, *map(kwargs.pop, list(kwargs)[: max(op.required - len(args), 0)])]
     if op.in_place:
-        targets = values_in(args[:1])
+        targets = _first(args)
 
-    results: Value | Results
+    made: Value | Results
     if role < ACTIVATION and not (op.sees_constants and op.rule):
-        results = [tensor(part.shape, part.dtype, max(role, LITERAL)) for part in out]
+        made = [tensor(part.shape, part.dtype, max(role, LITERAL)) for part in out]
     elif op.rule:
-        results = op.rule(builder, out, *args, **kwargs)
+        made = op.rule(builder, out, *args, **kwargs)
     else:
-        results = builder.emit_many(Unknown(op.full_name), values_in((*args, *kwargs.values())), out)
-    results = [results] if isinstance(results, Value) else list(results)
+        made = builder.emit_many(Unknown(op.full_name), values_in((*args, *kwargs.values())), out)
+    results = [made] if isinstance(made, Value) else list(made)
     if len(results) < len(out):
-        # Indices, saved statistics and the like. Deployment drops them, so they get no memory of their own.
-        results += [replace(part, role=results[0].role, base=results[0].storage) for part in out[len(results) :]]
+        results += _by_products(results[0], out[len(results) :])
 
     if role < ACTIVATION:
         builder.worked_offline |= role > LITERAL and not op.is_view
-        recipe = hash((op.name, _recipe(args), _recipe(list(kwargs.items()))))
-        results = [
-            replace(result, recipe=hash((recipe, position))) if result.role < ACTIVATION else result
-            for position, result in enumerate(results)
-        ]
+        results = _with_recipes(results, hash((op.name, _recipe(args), _recipe(kwargs.items()) if kwargs else ())))
     if op.is_view:
-        for result, source in zip(results, values_in(args[:1]) * len(results), strict=False):
+        for result, source in zip(results, cycle(_first(args))):
             builder.alias(result, source)
     elif targets:
         for target, result in zip(targets, results, strict=False):
@@ -112,9 +109,25 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
     return results
 
 
-def _recipe(argument: Any) -> Any:
-    if type(argument) is Value:
-        return argument.identity
-    if type(argument) in (list, tuple):
-        return tuple(map(_recipe, argument))
-    return repr(argument)
+def _first(args: list[Any]) -> Results:
+    """The tensors in the first argument."""
+    return args[:1] if args and type(args[0]) is Value else values_in(args[:1])
+
+
+def _by_products(result: Value, like: Results) -> Results:
+    """Indices, saved statistics and the like. Deployment drops them, so they get no memory of their own."""
+    return [replace(part, role=result.role, base=result.storage) for part in like]
+
+
+def _with_recipes(results: Results, recipe: int) -> list[Value]:
+    return [
+        replace(result, recipe=hash((recipe, position))) if result.role < ACTIVATION else result
+        for position, result in enumerate(results)
+    ]
+
+
+def _recipe(arguments: Iterable[Any]) -> tuple[Any, ...]:
+    # Text tells 1 from 1.0 and True, and -1 from -2, which all hash alike.
+    return tuple(
+        [a.identity if type(a) is Value else _recipe(a) if type(a) in (list, tuple) else repr(a) for a in arguments]
+    )
