@@ -47,18 +47,16 @@ def verdicts(results: Sequence[tuple[Job, Profiled]], budget_required: bool = Tr
             found.append(Verdict(job.name, ", ".join(Path(target).stem for target in job.budgets), problems=[reports]))
             continue
         for report, budget in zip(reports, job.budgets.values(), strict=True):
+            baseline: Report | str | None = None
             try:
-                baseline = None
                 if job.baseline:
                     label = f"the baseline {os.path.relpath(job.baseline)}"
                     if not job.baseline.exists():
                         raise ProfileError(f"{label} is missing; write it with check --update")
                     baseline = find_baseline(stored(job.baseline), report, label, by_name=sharers[job.baseline] > 1)
-                found.append(judge(report, budget, baseline, budget_required))
             except ProfileError as error:
-                verdict = judge(report, budget, report, budget_required)  # the absolute limits can still be told
-                absolute = [replace(o, baseline=None) for o in verdict.outcomes if o.budget[0] not in "+-"]
-                found.append(replace(verdict, outcomes=absolute, problems=[*verdict.problems, str(error)]))
+                baseline = str(error)
+            found.append(judge(report, budget, baseline, budget_required))
     return found
 
 

@@ -42,7 +42,8 @@ class Verdict(Struct, frozen=True):
         return "unknown" if self.problems else "over" if any(o.excess for o in self.outcomes) else "within"
 
 
-def judge(report: Report, budget: Budget, baseline: Report | None, budget_required: bool = True) -> Verdict:
+def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_required: bool = True) -> Verdict:
+    """In place of a baseline there may be the reason why it cannot be had. The absolute limits are still told."""
     problems = list(doubts(report))
     if uncounted := sorted({entry.op for entry in report.uncounted} - set(budget.accepted)):
         problems.append(
@@ -50,7 +51,10 @@ def judge(report: Report, budget: Budget, baseline: Report | None, budget_requir
         )
     if budget_required and not (budget.limits or budget.must_fit):
         problems.append("no budget is given; set one, as in --max energy=150uJ or --fit")
-    if baseline and (mismatch := _mismatch(report, baseline)):
+    unavailable = []
+    if isinstance(baseline, str):
+        unavailable, baseline = [baseline], None
+    elif baseline and (mismatch := _mismatch(report, baseline)):
         problems.append(f"the baseline {mismatch}; if that is intended, remake it with check --update")
         baseline = None
     elif not baseline and (relative := [limit for limit in budget.limits if limit.share is not None]):
@@ -75,7 +79,7 @@ def judge(report: Report, budget: Budget, baseline: Report | None, budget_requir
             problems.append(f"the baseline gives no {limit.metric}; remake it with check --update")
         elif baseline or limit.share is None:
             outcomes.append(_outcome(report, limit, baseline))
-    return Verdict(report.model, report.hardware, outcomes, problems, report.cautions)
+    return Verdict(report.model, report.hardware, outcomes, problems + unavailable, report.cautions)
 
 
 def _weights_have_no_room(report: Report) -> bool:
