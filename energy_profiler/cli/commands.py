@@ -67,7 +67,7 @@ def profile(
             f"expected one MODEL but got {', '.join(map(repr, [model, *context.args]))}; "
             "for several, start with: energy-profile compare"
         )
-    _report([model], [options.changes], options, output, rows, decisions, verify)
+    _report([model], _saved([model]), [options.changes], options, output, rows, decisions, verify)
 
 
 def compare(
@@ -95,9 +95,10 @@ def compare(
         from energy_profiler.sweeping.candidates import matches
 
         models = [name for model in models for name in matches(model, Path())]
-    if len(models) * len(shown) < 2 and not (is_saved_report(models[0]) and _holds_several(models[0])):
+    saved = _saved(models)
+    if len(models) * len(shown) < 2 and not any(map(_holds_several, saved.values())):
         raise ProfileError("compare needs two models or a --what-if, as in: energy-profile compare old.pt new.pt")
-    _report(models, shown, options, output, rows, decisions, verify)
+    _report(models, saved, shown, options, output, rows, decisions, verify)
 
 
 def hardware(
@@ -125,6 +126,7 @@ def hardware(
 
 def _report(
     models: list[str],
+    saved: dict[str, list[Report]],
     shown: Variants,
     options: ModelOptions,
     output: OutputOptions,
@@ -133,7 +135,6 @@ def _report(
     verify: bool,
 ) -> None:
     destination = Destination(output.file, output.format, [*models, *options.targets])
-    saved = {model: load_reports(model) for model in models if is_saved_report(model)}
     if saved:
         if any(shown) or verify:
             raise ProfileError("a saved report cannot be changed or recounted; give the model itself")
@@ -164,8 +165,12 @@ def _report(
             say(f"warning: {line}")
 
 
-def _holds_several(name: str) -> bool:
-    targets = [report.hardware for report in load_reports(name)]
+def _saved(models: list[str]) -> dict[str, list[Report]]:
+    return {model: load_reports(model) for model in models if is_saved_report(model)}
+
+
+def _holds_several(saved: list[Report]) -> bool:
+    targets = [report.hardware for report in saved]
     return len(set(targets)) < len(targets)
 
 
