@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from energy_profiler import units
 from energy_profiler.api import profile, profile_each
+from energy_profiler.count import operations
 from energy_profiler.errors import ProfileError
+from energy_profiler.graph import Work
 from energy_profiler.paper.figures import GIGA, MIB, MILLIJOULES, PERCENT, TIMES, Comparison, Figure, accuracy, saving
 from energy_profiler.readers.building import build_without_weights, import_extra
 from energy_profiler.report import Totals
@@ -132,6 +134,10 @@ class Operations(NamedTuple):
     mul: float
     add: float
 
+    @classmethod
+    def of_terms(cls, macs: int = 0, adder_terms: int = 0) -> "Operations":
+        return cls(*operations(Work(macs=macs, adder_terms=adder_terms))[:2])
+
     @property
     def energy_j(self) -> float:
         return self.mul * _MUL_J + self.add * _ADD_J
@@ -157,8 +163,8 @@ def table6() -> Comparison:
     cnn, adder = cnn_report.totals, adder_report.totals
     compute_saving = saving(cnn.compute_energy_j, adder.compute_energy_j)
     total_saving = saving(cnn.energy_j, adder.energy_j)
-    terms_alone = Operations(adder.macs, adder.macs + 2 * adder.adder_terms)
-    terms_saving = saving(Operations(cnn.macs, cnn.macs).energy_j, terms_alone.energy_j)
+    terms_alone = Operations.of_terms(adder.macs, adder.adder_terms)
+    terms_saving = saving(Operations.of_terms(cnn.macs).energy_j, terms_alone.energy_j)
     slow, fast = cnn_chip.totals.cycles, adder_chip.totals.cycles
 
     halved = "The paper counts a MAC or an adder term as one operation; each is two."
@@ -209,7 +215,7 @@ def table6() -> Comparison:
             reason='The paper says "twice" and shows no working. We count every operation.',
         ),
     ]
-    ceiling = saving(Operations(1, 1).energy_j, Operations(0, 2).energy_j)
+    ceiling = saving(Operations.of_terms(macs=1).energy_j, Operations.of_terms(adder_terms=1).energy_j)
     too_big = "" if cnn_chip.fits or adder_chip.fits else " Neither model fits in the CC1010's memory."
     return Comparison(
         title="ADDLight, Table 6: the energy that adder layers save",
