@@ -50,6 +50,7 @@ class Value(Struct, frozen=True, eq=False, gc=False):
     role: int
     base: "Value | None" = None  # the value whose memory this one is a view of
     recipe: int | None = None  # equal for constants that are computed in the same way
+    fill: float | None = None  # of a constant that the code fills with one number
 
     @property
     def storage(self) -> "Value":
