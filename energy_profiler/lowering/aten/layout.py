@@ -78,9 +78,21 @@ def _repeat(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -
     return builder.emit(Move("patches"), (source,), out[0].shape, out[0].dtype)
 
 
+def _interleave(builder: Builder, out: Results, source: Value, repeats: Any = None, *_: Any, **__: Any) -> Value:
+    if type(repeats) is int:
+        return _repeat(builder, out, source)
+    return builder.emit(Move("patches"), values_in((source, repeats)), out[0].shape, out[0].dtype)
+
+
+def _patches(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> Value:
+    if source.storage.fill == 0:  # still the same zeros
+        return builder.view(source, out[0].shape, SELECT)
+    return builder.emit(Move("patches"), (source,), out[0].shape, out[0].dtype)
+
+
 def _copy(builder: Builder, out: Results, target: Value, source: Any, *_: Any, **__: Any) -> Value:
     if type(source) is not Value:
-        return tensor(target.shape, target.dtype, BLANK)
+        return _full(builder, [target], target, source)
     if source.elements == target.elements and source.dtype == target.dtype:
         return builder.view(source, target.shape)
     return elementwise(builder, "cast", target.shape, target.dtype, source)
@@ -105,8 +117,12 @@ def _concat(builder: Builder, out: Results, tensors: list[Value], *_: Any, **__:
     return builder.emit(Move("concat"), parts, out[0].shape, out[0].dtype)
 
 
-def _pad(builder: Builder, out: Results, source: Value, pad: list[int], *_: Any, **__: Any) -> Value:
-    if all(amount <= 0 for amount in pad):
+def _pad(
+    builder: Builder, out: Results, source: Value, pad: list[int], *how: Any, value: Any = None, **_: Any
+) -> Value:
+    adds_zeros = not value and not any(isinstance(setting, int | float) and setting for setting in how)
+    is_crop = source.role == ACTIVATION and all(amount <= 0 for amount in pad)
+    if is_crop or (adds_zeros and source.storage.fill == 0):
         return builder.view(source, out[0].shape, SELECT)
     return builder.emit(Move("pad"), (source,), out[0].shape, out[0].dtype)
 
@@ -180,6 +196,19 @@ def _new(role: int) -> Rule:
     return rule
 
 
+def _full(builder: Builder, out: Results, like: Any, fill_value: Any, *_: Any, **__: Any) -> Value:
+    fill = fill_value if isinstance(fill_value, int | float) else None
+    return Value(out[0].shape, out[0].dtype, out[0].elements, BLANK, fill=fill)
+
+
+def _new_full(builder: Builder, out: Results, like: Any, size: Any, fill_value: Any, *_: Any, **__: Any) -> Value:
+    return _full(builder, out, like, fill_value)
+
+
+def _filled_with(number: int) -> Rule:
+    return lambda builder, out, *_, **__: _full(builder, out, None, number)
+
+
 def _random(builder: Builder, out: Results, *_: Any, **__: Any) -> Value:
     """Noise is drawn at every inference, so what follows from it is not constant."""
     return builder.emit(Map("random", SPECIAL), (), out[0].shape, out[0].dtype, ACTIVATION)
@@ -213,11 +242,11 @@ VIEWS = table(
 
 # A tensor argument lends them only its shape and dtype.
 FILLS = table(
-    (
-        "empty zeros ones full empty_like zeros_like ones_like full_like new_empty new_zeros new_ones new_full "
-        "empty_strided new_empty_strided empty_permuted scalar_tensor zero",
-        _new(BLANK),
-    ),
+    ("empty empty_like new_empty empty_strided new_empty_strided empty_permuted scalar_tensor", _new(BLANK)),
+    ("zeros zeros_like new_zeros zero", _filled_with(0)),
+    ("ones ones_like new_ones", _filled_with(1)),
+    ("full full_like", _full),
+    ("new_full", _new_full),
     ("rand randn randint randperm rand_like randn_like randint_like", _random),
 )
 
@@ -241,7 +270,8 @@ RULES = {
             "replication_pad1d replication_pad2d replication_pad3d",
             _pad,
         ),
-        ("im2col repeat_interleave", _move("patches")),
+        ("im2col", _patches),
+        ("repeat_interleave", _interleave),
         ("repeat tile", _repeat),
         (
             "roll tril triu diag diag_embed one_hot complex max_unpool2d max_unpool3d block_diag diagflat "
