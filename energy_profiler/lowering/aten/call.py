@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from energy_profiler.graph import ACTIVATION, LITERAL, Unknown, Value
-from energy_profiler.lowering.aten import distances, layout, pointwise, products, quantised, spectra, windows
+from energy_profiler.lowering.aten import constants, distances, layout, pointwise, products, quantised, spectra, windows
 from energy_profiler.lowering.aten.rule import Results, Rule, values_in
 from energy_profiler.lowering.builder import Builder, tensor
 
@@ -59,6 +59,7 @@ def operator(full_name: str) -> Operator:
         or name in quantised.MARKS
         or name in pointwise.DRAWS
         or name in ("copy", "fill", "clone", "to", "_to_copy", "type_as", "repeat", "tile")
+        or name in ("repeat_interleave", "pad", "constant_pad_nd", "im2col")
     )
     rule = _RULES.get(name)
     return Operator(name, full_name, rule, in_place, is_view, is_fill, has_weights, sees_constants, _required(rule))
@@ -83,6 +84,8 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
         args = [*args, *map(kwargs.pop, list(kwargs)[: max(op.required - len(args), 0)])]
     if op.in_place:
         targets = values_in(args[:1])
+    if role < ACTIVATION and (live := constants.with_live_state(builder, op.name, args, kwargs)):
+        args, role = live, ACTIVATION
 
     results: Value | Results
     if role < ACTIVATION and not (op.sees_constants and op.rule):
@@ -98,11 +101,15 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
 
     if role < ACTIVATION:
         builder.worked_offline |= role > LITERAL and not op.is_view
+        if (fill := constants.fill(op.name, args)) is not None:
+            results = [replace(results[0], fill=fill)]
         recipe = hash((op.name, _recipe(args), _recipe(list(kwargs.items()))))
         results = [
             replace(result, recipe=hash((recipe, position))) if result.role < ACTIVATION else result
             for position, result in enumerate(results)
         ]
+        if results:
+            constants.note_difference(builder, op.name, args, results[0])
     if op.is_view:
         for result, source in zip(results, values_in(args[:1]) * len(results), strict=False):
             builder.alias(result, source)
