@@ -7,6 +7,7 @@ from nets import Net, counted, operations
 from torch import nn
 
 import energy_profiler as ep
+from energy_profiler.nn import Adder2d, AdderLinear
 
 R = torch.randn
 ROWS, OUTS, INS = 6, 5, 12
@@ -53,6 +54,16 @@ SPELLINGS = {
     "pairwise_distance": lambda x, w: F.pairwise_distance(x[:, None], w, p=1),
     "l1_loss": lambda x, w: F.l1_loss(*torch.broadcast_tensors(x[:, None], w), reduction="none").sum(-1),
     "einsum sum": lambda x, w: torch.einsum("rok->ro", difference(x, w).abs()),
+    "times ones": lambda x, w: difference(x, w).abs() @ torch.ones(INS),
+    "ones times": lambda x, w: x.new_ones(1, INS) @ difference(x, w).abs().view(-1, INS).T,
+    "einsum with ones": lambda x, w: torch.einsum("k,rok->ro", torch.ones_like(x[0]), difference(x, w).abs()),
+    "linear with minus ones": lambda x, w: F.linear(difference(x, w).abs(), -torch.ones(1, INS).double().to(x)),
+    "convolution with minus ones": lambda x, w: F.conv1d(
+        difference(x, w).abs(), torch.full((OUTS, 1, INS), -1.0), groups=OUTS
+    ),
+    "ones filled in": lambda x, w: difference(x, w).abs() @ (torch.empty(INS).fill_(1) * -1),
+    "sum, then ones": lambda x, w: difference(x, w).abs().view(ROWS, OUTS, 3, 4).sum(-1) @ x.new_full((3,), 1),
+    "interleaved": lambda x, w: (x.repeat(OUTS, 1) - w.repeat_interleave(ROWS, 0)).abs().sum(1).view(OUTS, ROWS).T,
     "max minus min": lambda x, w: (torch.maximum(x[:, None], w) - torch.minimum(x[:, None], w)).sum(-1),
     "two relus": lambda x, w: (F.relu(d := difference(x, w)) + F.relu(-d)).sum(-1),
     "two differences": lambda x, w: ((x[:, None] - w).relu() + (w - x[:, None]).relu()).sum(-1),
@@ -103,11 +114,93 @@ def test_patches_take_no_memory(forward):
 
 
 @pytest.mark.parametrize(
-    "scaled", [lambda d: d.abs().mean(-1), lambda d: (d.abs() / 12).sum(-1), lambda d: (d * 2).abs().sum(-1)]
+    "scaled",
+    [
+        lambda d: d.abs().mean(-1),
+        lambda d: (d.abs() / 12).sum(-1),
+        lambda d: (d * 2).abs().sum(-1),
+        lambda d: d.abs() @ (torch.ones(INS) / INS),
+        lambda d: F.avg_pool1d(d.abs(), INS),
+    ],
 )
 def test_a_scale_adds_one_multiplication_an_output(scaled):
     totals = counted(Net(lambda m, x: scaled(difference(x, m.w)), w=R(OUTS, INS)), (ROWS, INS))
     assert (totals.adder_terms, operations(totals)) == (TERMS, (ROWS * OUTS, 2 * TERMS, 0, 0))
+
+
+def test_a_sum_by_ones_keeps_its_bias():
+    model = Net(lambda m, x: F.linear(difference(x, m.w).abs(), torch.ones(1, INS), m.b), w=R(OUTS, INS), b=R(1))
+    totals = counted(model, (ROWS, INS))
+    assert (operations(totals), totals.flash_bytes) == ((0, 2 * TERMS, 0, 0), 4 * (OUTS * INS + 1))
+
+
+@pytest.mark.parametrize(
+    ("product", "macs"),
+    [
+        (lambda m, d: d @ m.learnt_ones, TERMS),
+        (lambda m, d: d @ (torch.ones(INS) * m.learnt_ones), TERMS),
+        (lambda m, d: d @ torch.arange(float(INS)), TERMS),
+        (lambda m, d: d @ torch.ones(INS).cumsum(0), TERMS),
+        (lambda m, d: d @ torch.ones(INS).index_fill_(0, torch.tensor([0]), 2), TERMS),
+        (lambda m, d: d @ F.pad(torch.ones(INS - 1), (0, 1)), TERMS),
+        (lambda m, d: d @ torch.zeros(INS), TERMS),
+        (lambda m, d: d @ torch.ones(INS, INS).tril(), TERMS * INS),
+        (lambda m, d: F.conv1d(d, torch.ones(OUTS, 1, 3), groups=OUTS), ROWS * OUTS * (INS - 2) * 3),  # overlaps
+        (lambda m, d: d.exp() @ torch.ones(INS), TERMS),
+    ],
+)
+def test_other_products_of_the_terms_are_macs(product, macs):
+    model = Net(lambda m, x: product(m, difference(x, m.w).abs()), w=R(OUTS, INS), learnt_ones=torch.ones(INS))
+    totals = counted(model, (ROWS, INS))
+    assert (totals.adder_terms, totals.macs) == (0, macs)
+
+
+def recurrence(m, x):
+    state = x.new_zeros(x.shape[1:])
+    for step in x:
+        state = torch.tanh(step + m.cell(state))
+    return state
+
+
+@pytest.mark.parametrize("rows", [1, ROWS])
+@pytest.mark.parametrize(
+    "spelling",
+    ["broadcast", "in place", "negated weight", "permuted", "cdist", "norm", "pairwise_distance", "filter by filter"],
+)
+def test_a_zero_first_state_has_its_terms(spelling, rows):
+    cell = Net(lambda m, h: SPELLINGS[spelling](h, m.w).view(rows, INS), w=R(INS, INS))
+    totals = counted(Net(recurrence, cell=cell), (3, rows, INS))
+    outputs = 3 * rows * INS
+    assert (totals.adder_terms, operations(totals)) == (outputs * INS, (0, outputs * (2 * INS + 1), 0, outputs))
+    assert totals.flash_bytes == 4 * INS * INS
+
+
+@pytest.mark.parametrize(
+    ("adder", "twin", "arguments", "shape", "terms"),
+    [
+        (AdderLinear, nn.Linear, (5, 5), (3, 2, 5), 3 * 2 * 25),
+        (Adder2d, nn.Conv2d, (4, 4, 3, 1, 1), (3, 1, 4, 6, 6), 3 * 4 * 36 * 36),
+    ],
+)
+def test_a_cell_has_as_many_terms_as_its_twin_has_macs(adder, twin, arguments, shape, terms):
+    adding, multiplying = (counted(Net(recurrence, cell=layer(*arguments)), shape) for layer in (adder, twin))
+    assert adding.adder_terms == multiplying.macs == terms
+    assert adding.flash_bytes == multiplying.flash_bytes
+
+
+@pytest.mark.parametrize(
+    "constant",
+    [
+        lambda w: (w - torch.zeros_like(w)).abs().sum(),  # a penalty
+        lambda w: (w - torch.zeros(OUTS, 1)).abs().amax(),  # a zero point
+        lambda w: (torch.zeros(1) - w).abs().sum(),
+        lambda w: (torch.zeros(ROWS, 1, INS) + w).sum(),  # a token for each row
+        lambda w: (torch.arange(INS) - w).abs().sum(),
+    ],
+)
+def test_other_work_on_zeros_and_weights_stays_offline(constant):
+    totals = counted(Net(lambda m, x: x * constant(m.w), w=R(OUTS, INS)), (ROWS, INS))
+    assert operations(totals) == (ROWS * INS, 0, 0, 0)
 
 
 def test_layers_in_a_row_and_side_by_side():
@@ -117,6 +210,13 @@ def test_layers_in_a_row_and_side_by_side():
 
     model = Net(forward, before=R(INS), a=R(OUTS, INS), b=R(OUTS, INS), shift=R(OUTS), c=R(3, OUTS))
     assert counted(model, (ROWS, INS)).adder_terms == 2 * TERMS + ROWS * 3 * OUTS
+
+
+def test_an_exported_cell_sums_by_ones_from_a_zero_state(tmp_path):
+    cell = Net(lambda m, h: difference(h, m.w).abs() @ -torch.ones(INS), w=R(INS, INS))
+    torch.export.save(torch.export.export(Net(recurrence, cell=cell), (R(3, ROWS, INS),)), tmp_path / "cell.pt2")
+    totals = counted(tmp_path / "cell.pt2")
+    assert (totals.adder_terms, totals.macs) == (3 * ROWS * INS * INS, 0)
 
 
 def test_work_on_the_output_is_not_swallowed():

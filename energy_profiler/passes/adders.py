@@ -22,6 +22,7 @@ from energy_profiler.graph import (
     Shape,
     Value,
     View,
+    Work,
 )
 from energy_profiler.lowering.elementwise import FREE, MUL
 from energy_profiler.passes.l1_terms import Term, l1_terms
@@ -118,9 +119,11 @@ def _follow_sums(
         constants = [value for value in node.inputs if BLANK < value.role < ACTIVATION]
         is_own = is_open or node.layer == adder.layer
         numbers = [number for number in op.operands if number is not None] if type(op) is Map else []
-        if type(op) is Reduce and op.kind in ("sum", "mean") and is_own:
+        if is_own and (scale := _scale_of_sum(node)):
             adder.summed, is_open = True, False
-            adder.scaled |= op.kind == "mean"
+            adder.scaled |= abs(scale) != 1
+            if type(op) is Contract:
+                adder.biases |= dict.fromkeys(node.inputs[2:])
         elif op.kind in ("add", "sub") and len(parts) == 2 and is_own:
             adder.summed, is_open = True, False
         elif op.kind in ("add", "sub") and len(parts) == 1 and _are_biases(constants) and not any(numbers):
@@ -138,6 +141,21 @@ def _follow_sums(
         adders[node.outputs[0]] = adder
         if is_open:
             unsummed.add(node.outputs[0])
+
+
+def _scale_of_sum(node: Node) -> float | None:
+    """If the node adds up its input, each element once, the number by which it multiplies the sums."""
+    op = node.op
+    if type(op) is Contract:
+        uniform, data = sorted(node.inputs[:2], key=lambda value: value.role)
+        is_sum = op.terms == data.elements and all(value.role < ACTIVATION for value in node.inputs[2:])
+        return uniform.storage.fill if is_sum else None
+    if type(op) is not Reduce:
+        return None
+    terms, sums = node.inputs[0].elements, node.outputs[0].elements
+    if op.kind == "mean" or (op.kind == "pool" and op.work == Work(mul=sums, add=terms - sums)):
+        return sums / max(terms, 1)
+    return 1 if op.kind == "sum" else None
 
 
 def _are_biases(constants: list[Value]) -> bool:
