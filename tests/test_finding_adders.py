@@ -113,6 +113,60 @@ def test_patches_take_no_memory(forward):
     assert (totals.adder_terms, totals.add, totals.peak_ram_bytes) == (256 * 9, 2 * 256 * 9, 4 * 2 * 256)
 
 
+def unfolded(x):
+    return F.unfold(x, 3, padding=1)
+
+
+def windows(x):
+    return F.pad(x, (1, 1, 1, 1)).unfold(2, 3, 1).unfold(3, 3, 1).permute(0, 1, 4, 5, 2, 3).reshape(1, 36, 64)
+
+
+def from_patches(patches, w):
+    return -(patches[:, None] - w.view(5, 36, 1).to(patches.dtype)).abs().sum(2)
+
+
+@pytest.mark.parametrize("patches", [unfolded, windows])
+@pytest.mark.parametrize(
+    ("quantise", "work", "ram"),
+    [
+        (lambda p: p.half(), (0, 0, 0, 0), 2 * (256 + 320)),
+        (lambda p: torch.fake_quantize_per_tensor_affine(p, 0.1, 0, -128, 127), (0, 0, 0, 0), 4 * (256 + 320)),
+        (lambda p: torch.quantize_per_tensor(p, 0.1, 0, torch.qint8).dequantize(), (0, 0, 0, 0), 256 + 4 * 320),
+        (lambda p: (p / 0.1).round().clamp(-128, 127) * 0.1, (256, 0, 3 * 256, 256), 4 * (256 + 320)),
+        (lambda p: p + (p.round() - p).detach(), (0, 2 * 256, 256, 0), 4 * (256 + 320)),
+        (lambda p: (p / (s := p.abs().max() / 127)).round() * s, (256, 0, 3 * 256 - 1, 257), 4 * (256 + 320)),
+    ],
+    ids=["cast", "fake", "marks", "written out", "straight through", "dynamic"],
+)
+def test_quantising_patches_is_quantising_their_source(quantise, work, ram, patches):
+    after = counted(Net(lambda m, x: from_patches(quantise(patches(x)), m.w), w=R(5, 4, 3, 3)), (1, 4, 8, 8))
+    before = counted(Net(lambda m, x: from_patches(patches(quantise(x)), m.w), w=R(5, 4, 3, 3)), (1, 4, 8, 8))
+    mul, add, compare, special = work
+    assert (operations(after), after.peak_ram_bytes) == ((mul, add + 2 * 320 * 36, compare, special), ram)
+    assert after == before
+
+
+def test_patches_that_no_adder_reads_are_kept():
+    def forward(m, x):
+        return m.w.view(5, 36) @ unfolded(x).round(), from_patches(unfolded(x), m.w)
+
+    totals = counted(Net(forward, w=R(5, 4, 3, 3)), (1, 4, 8, 8))
+    assert (totals.compare, totals.peak_ram_bytes) == (9 * 256, 4 * (256 + 9 * 256 + 320))
+
+
+def test_work_that_differs_from_tap_to_tap_is_done_on_the_patches():
+    model = Net(lambda m, x: from_patches(unfolded(x) * m.gain, m.w), w=R(5, 4, 3, 3), gain=R(36, 1))
+    assert counted(model, (1, 4, 8, 8)).mul == 9 * 256
+
+
+def test_pairs_of_rows_are_not_patches():
+    def forward(m, x):
+        return difference(x.repeat(ROWS, 1) * x.repeat_interleave(ROWS, 0), m.w).abs().sum(-1)
+
+    totals = counted(Net(forward, w=R(OUTS, INS)), (ROWS, INS))
+    assert (totals.mul, totals.adder_terms) == (ROWS * ROWS * INS, ROWS * TERMS)
+
+
 @pytest.mark.parametrize(
     "scaled",
     [

@@ -24,7 +24,8 @@ from energy_profiler.graph import (
     View,
     Work,
 )
-from energy_profiler.lowering.elementwise import FREE, MUL
+from energy_profiler.lowering.builder import tensor
+from energy_profiler.lowering.elementwise import COMPARE, FREE, MUL
 from energy_profiler.passes.l1_terms import Term, l1_terms
 
 
@@ -46,7 +47,7 @@ def find_adders(graph: Graph) -> Graph:
     if not terms:
         return graph
     nodes, readers = graph.nodes, graph.readers()
-    sources = _patch_sources(nodes)
+    sources, hoisted = _patch_sources(nodes, {step for term in terms for step in term.steps})
     adders = _gather_terms(nodes, terms, sources)
     _follow_sums(nodes, adders, terms, readers)
 
@@ -55,8 +56,16 @@ def find_adders(graph: Graph) -> Graph:
     kept = [node for position, node in enumerate(nodes) if position not in removed]
     left = replace(graph, nodes=tuple(kept)).readers()
     left.update(adder.source for adder in summed)
+    added: dict[int, Node] = {}
     for position, node in reversed(list(enumerate(nodes))):
         patches = node.outputs[0] if node.outputs else None
+        step = hoisted.get(position)
+        if step and type(step.op) is View:
+            if not left[node.outputs[0].storage]:  # the patches that it marked are gone
+                added[position] = step
+        elif step and left[step.outputs[0]]:
+            added[position] = step
+            left.update(value.storage for value in step.inputs)
         if patches in sources and readers[patches] and not left[patches] and position not in removed:
             removed.add(position)
             left.subtract(value.storage for value in node.inputs)
@@ -64,6 +73,8 @@ def find_adders(graph: Graph) -> Graph:
     starts = {min(adder.steps): adder for adder in summed}
     rebuilt: list[Node] = []
     for position, node in enumerate(nodes):
+        if position in added:
+            rebuilt.append(added[position])
         if position in starts:
             rebuilt += _contraction(starts[position], nodes, left)
         elif position not in removed:
@@ -71,16 +82,64 @@ def find_adders(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(rebuilt))
 
 
-def _patch_sources(nodes: tuple[Node, ...]) -> dict[Value, Value]:
-    """For each value that is a padded, unfolded or repeated copy of one tensor, that tensor."""
+def _patch_sources(nodes: tuple[Node, ...], term_steps: set[int]) -> tuple[dict[Value, Value], dict[int, Node]]:
+    """For each value that is a padded, unfolded or repeated copy of one tensor, that tensor.
+
+    A function of each element of patches, such as quantising, gives patches of that function of their source.
+    The nodes that apply it to the source are returned too, by the positions of those that they stand for.
+    """
     sources: dict[Value, Value] = {}
-    for node in nodes:
+    hoisted: dict[int, Node] = {}
+    results: dict[object, Value] = {}  # so that a function of each tile is applied once
+    layouts: dict[Value, Value] = {}  # for a function of patches, those patches
+    for position, node in enumerate(nodes):
         kind = node.op.kind
         if kind in ("pad", "patches", "concat") or (kind == "gather" and node.inputs[0].role == ACTIVATION):
             parts = {sources.get(v.storage, v.storage) for v in node.inputs if v.role == ACTIVATION}
             if len(parts) == 1:
                 sources[node.outputs[0]] = parts.pop()
-    return sources
+        elif kind == "quantise" and (source := sources.get(node.inputs[0].storage)):
+            marked = replace(source, dtype=node.outputs[0].dtype, base=source)
+            hoisted[position] = replace(node, inputs=(source,), outputs=(marked,))
+        elif position not in term_steps and (step := _before_patches(node, sources)):
+            patches = {
+                layouts.get(v.storage, v.storage) if v.shape == v.storage.shape else v
+                for v in node.inputs
+                if v.stored_elements > 1
+            }
+            if len(patches) > 1:
+                continue  # different copies pair each element with others
+            layouts[node.outputs[0]] = patches.pop() if patches else node.outputs[0]
+            key = (step.op, step.layer, step.outputs[0].dtype, *(value.identity for value in step.inputs))
+            sources[node.outputs[0]] = results.setdefault(key, step.outputs[0])
+            if results[key] is step.outputs[0]:
+                hoisted[position] = step
+    return sources, hoisted
+
+
+def _before_patches(node: Node, sources: dict[Value, Value]) -> Node | None:
+    """The same node on the sources, if it maps patches and lone numbers or finds the extreme of patches."""
+    op = node.op
+    if not isinstance(op, Map | Reduce):
+        return None
+    # An overlapping or expanded view is patches too.
+    copies = [
+        v for v in node.inputs if v.role == ACTIVATION and (v.storage in sources or v.elements > v.storage.elements)
+    ]
+    if not copies or any(value.stored_elements > 1 and value not in copies for value in node.inputs):
+        return None
+    output = node.outputs[0]
+    inputs = tuple(sources.get(value.storage, value.storage) if value in copies else value for value in node.inputs)
+    source = max(inputs, key=lambda value: value.stored_elements)
+    if source.elements > max(value.elements for value in copies) and op.work != FREE:
+        return None  # they hold only a part of it
+    if type(op) is Reduce:
+        if output.elements > 1 or op.work != COMPARE * (copies[0].elements - 1):
+            return None
+        return Node(replace(op, work=COMPARE * (source.elements - 1)), inputs, (replace(output),), node.layer)
+    if output.elements > max(value.elements for value in copies):
+        return None
+    return Node(op, inputs, (tensor(source.shape, output.dtype),), node.layer)
 
 
 def _gather_terms(nodes: tuple[Node, ...], terms: list[Term], sources: dict[Value, Value]) -> dict[Value, _Adder]:
