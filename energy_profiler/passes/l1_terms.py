@@ -31,6 +31,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sign": lambda a: math.copysign(1, a),
     "where": lambda condition, a, b: a if condition else b,
 }
+# |x - w| has a corner, which the others cannot make.
+_CORNERS = frozenset(_FUNCTIONS) - {"add", "sub", "mul", "div", "neg", "cast", "square"}
 
 
 class Term(Struct, frozen=True):
@@ -46,13 +48,20 @@ class Term(Struct, frozen=True):
 
 
 def l1_terms(graph: Graph) -> Iterator[Term]:
+    if _CORNERS.isdisjoint(node.op.kind for node in graph.nodes):
+        return
     probes: dict[Value, Term] = {}
     for position, node in enumerate(graph.nodes):
         op = node.op
         if type(op) is View:
             if probes and op.kind != "select" and (probe := probes.get(node.inputs[0])):
                 probes[node.outputs[0]] = probe
-        elif type(op) is Map and op.kind in _FUNCTIONS and (probes or len(node.inputs) > 1):
+        elif type(op) is Map and op.kind in _FUNCTIONS:
+            for value in node.inputs:
+                if value.role != ACTIVATION or value in probes:
+                    break
+            else:
+                continue  # no weight is involved, as in most activations and residual sums
             probe = _evaluate(op, node.inputs, node.outputs[0], position, probes)
             if probe and _is_term(probe):
                 yield probe
