@@ -140,3 +140,11 @@ def test_an_operator_without_a_rule_is_listed():
     report = ep.profile(nn.Sequential(inner, nn.Linear(4, 2)), (1, 4))
     assert report.to_dict()["uncounted"] == [{"op": "aten::linalg_pinv", "layer": "0", "calls": 2}]
     assert report.totals.macs == 8
+
+
+@pytest.mark.parametrize("copy", [lambda x: x, torch.clone, torch.Tensor.contiguous])
+def test_a_copied_slice_or_expansion_is_still_a_view(copy):
+    sliced = Net(lambda m, x: m.b(copy(m.a(x)[:, :2])), a=nn.Linear(10, 1000), b=nn.Linear(2, 500))
+    assert counted(sliced, (2, 10)).peak_ram_bytes == 4 * 2 * (1000 + 500)
+    expanded = Net(lambda m, x: copy(m.a(x).expand(100, -1)), a=nn.Linear(10, 20))
+    assert counted(expanded, (1, 10)).peak_ram_bytes == 4 * (10 + 20)
