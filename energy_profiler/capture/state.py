@@ -54,9 +54,10 @@ class Snapshot:
         self._tensors: dict[int, tuple[Tensor, Tensor]] = {}
         self._storages: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
         self._modules, self._classes, self._attributes = modules, list(map(type, modules)), list(map(vars, modules))
+        skipped = {*_SKIPPED, *self._classes}
         level = list(chain.from_iterable(map(dict.values, self._attributes)))
         for depth in reversed(range(_MAX_DEPTH + 1)):
-            level = self._sort(level, depth, set(self._classes))
+            level = self._sort(level, depth, skipped)
             if not level:
                 break
         self._dict_copies = [found.copy() for found in self._dicts.values()]
@@ -67,10 +68,9 @@ class Snapshot:
                 self._undo += [partial(setattr, module, *item) for item in private.script_attributes(module).items()]
             object.__setattr__(module, "__dict__", attributes.copy())
 
-    def _sort(self, items: list[Any], depth: int, skipped: set[type]) -> list[Any]:
+    def _sort(self, items: list[Any], depth: int, skipped: set[Any]) -> list[Any]:
         """Note each item that could change. The result is what those hold."""
         empty, inside = self._empty, []
-        skipped |= _SKIPPED
         for item in items:
             kind: Any = type(item)
             if kind in _CONTAINERS:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from energy_profiler.graph import ACTIVATION, LITERAL, Unknown, Value
-from energy_profiler.lowering.aten import distances, layout, pointwise, products, quantised, spectra, windows
+from energy_profiler.lowering.aten import constants, distances, layout, pointwise, products, quantised, spectra, windows
 from energy_profiler.lowering.aten.rule import Results, Rule, values_in
 from energy_profiler.lowering.builder import Builder, tensor
 
@@ -61,6 +61,7 @@ def operator(full_name: str) -> Operator:
         or name in quantised.MARKS
         or name in pointwise.DRAWS
         or name in ("copy", "fill", "clone", "to", "_to_copy", "type_as", "repeat", "tile")
+        or name in ("repeat_interleave", "pad", "constant_pad_nd", "im2col")
     )
     rule = _RULES.get(name)
     return Operator(name, full_name, rule, in_place, is_view, is_fill, has_weights, sees_constants, _required(rule))
@@ -85,6 +86,8 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
         args = [*args, *map(kwargs.pop, list(kwargs)[: max(op.required - len(args), 0)])]
     if op.in_place:
         targets = _first(args)
+    if role < ACTIVATION and (live := constants.with_live_state(builder, op.name, args, kwargs)):
+        args, role = live, ACTIVATION
 
     made: Value | Results
     if role < ACTIVATION and not (op.sees_constants and op.rule):
@@ -98,8 +101,7 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
         results += _by_products(results[0], out[len(results) :])
 
     if role < ACTIVATION:
-        builder.worked_offline |= role > LITERAL and not op.is_view
-        results = _with_recipes(results, hash((op.name, _recipe(args), _recipe(kwargs.items()) if kwargs else ())))
+        results = _as_constants(builder, op, args, kwargs, results, role)
     if op.is_view:
         for result, source in zip(results, cycle(_first(args))):
             builder.alias(result, source)
@@ -119,11 +121,21 @@ def _by_products(result: Value, like: Results) -> Results:
     return [replace(part, role=result.role, base=result.storage) for part in like]
 
 
-def _with_recipes(results: Results, recipe: int) -> list[Value]:
-    return [
+def _as_constants(
+    builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any], results: list[Value], role: int
+) -> list[Value]:
+    """The results of a call on constants alone, with what is known of them."""
+    builder.worked_offline |= role > LITERAL and not op.is_view
+    if (fill := constants.fill(op.name, args)) is not None:
+        results = [replace(results[0], fill=fill)]
+    recipe = hash((op.name, _recipe(args), _recipe(kwargs.items()) if kwargs else ()))
+    results = [
         replace(result, recipe=hash((recipe, position))) if result.role < ACTIVATION else result
         for position, result in enumerate(results)
     ]
+    if results:
+        constants.note_difference(builder, op.name, args, results[0])
+    return results
 
 
 def _recipe(arguments: Iterable[Any]) -> tuple[Any, ...]:
