@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from functools import cache
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -15,7 +15,6 @@ from energy_profiler.capture.arguments import Arguments
 from energy_profiler.capture.borrow import borrowed, evaluation_mode
 from energy_profiler.capture.infer import gather
 from energy_profiler.capture.layers import Layers
-from energy_profiler.capture.phantom import CPU
 from energy_profiler.capture.structure import map_tensors, tensors_in
 from energy_profiler.errors import first_line
 from energy_profiler.graph import ROOT_LAYER, Graph, Node, byte_size
@@ -59,12 +58,14 @@ def recount(
         limit = real.MAX_REAL_BYTES // 2**30
         failure = f"fvcore needs real tensors, and these would take over {limit} GiB, which is the limit"
         return Verification(ours, None, failure, [])
+    on_cpu = all(item.is_cpu for _, _, item in real.held_tensors(layers.modules))
     with borrowed(layers.modules) as snapshot:
         _swap_tensors(layers.modules, snapshot)
         evaluation_mode(layers.modules)
         call = map_tensors(call, real.input_copy)
         try:
-            theirs = _run_fvcore(module, call, layers)
+            with nullcontext() if on_cpu else _KeepOnCpu():
+                theirs = _run_fvcore(module, call, layers)
         except Exception as error:
             return Verification(ours, None, f"fvcore crashed with {type(error).__name__}: {first_line(error)}", [])
     checks = _compare(traced.graph, deployed, theirs)
@@ -90,17 +91,7 @@ def _bytes_to_run(module: nn.Module, graph: Graph) -> int:
 
 def _swap_tensors(modules: list[nn.Module], snapshot: state.Snapshot) -> None:
     """fvcore really runs the model, so it gets CPU copies of the tensors."""
-
-    @cache  # tied weights stay tied
-    def twin(tensor: Tensor) -> Tensor:
-        data = real.initialised(tensor) if tensor.is_meta else tensor.detach().to(CPU, copy=True)
-        return nn.Parameter(data, requires_grad=False) if isinstance(tensor, nn.Parameter) else data
-
-    for module in modules:
-        for held in (private.own_parameters(module), private.own_buffers(module), vars(module)):
-            for name, item in list(held.items()):
-                if isinstance(item, Tensor) and not nn.parameter.is_lazy(item):
-                    held[name] = twin(item)
+    real.swap_in_cpu_copies(modules)
     # Tensors in a module's lists and plain objects stay where they are, so their contents are saved.
     for module in modules:
         own = (private.own_parameters(module), private.own_buffers(module))
@@ -110,6 +101,19 @@ def _swap_tensors(modules: list[nn.Module], snapshot: state.Snapshot) -> None:
                 for tensor in gather(vars(item) if state.holds_state(kind) else item, Tensor):
                     if type(tensor) is Tensor and tensor.is_cpu and tensor.layout is torch.strided:
                         snapshot.save_tensor(tensor, contents=True)
+
+
+class _KeepOnCpu(private.DispatchMode):
+    """A forward pass may name a device, as in ``x.cuda()``, or reach tensors that were not swapped."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._cpu = real.OnCpu()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # fvcore counts a call that a convolution's kernel makes, which a mode would hide from the tracer.
+        with torch._C._SetExcludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer"), False):
+            return self._cpu.call(func, args, kwargs or {})
 
 
 class _TensorsOnly(nn.Module):

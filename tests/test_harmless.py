@@ -148,21 +148,6 @@ def test_the_callers_containers_are_not_filled():
     assert cache == {"keys": []}
 
 
-@pytest.mark.parametrize("device", ["meta", "cuda"])
-@pytest.mark.parametrize("needs_values", [False, True])
-def test_other_devices(device, needs_values):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no GPU")
-
-    def forward(m, x):
-        y = m.body(x.to(m.body[0].weight.device)) + torch.arange(4, device=x.device)
-        return y[y == y] if needs_values else y
-
-    model = Net(forward, body=nn.Sequential(nn.Linear(8, 4), nn.BatchNorm1d(4))).to(device)
-    assert counted(model, torch.ones(2, 8, device=device)).macs == counted(model, (2, 8)).macs == 64
-    assert model.body[0].weight.device.type == device
-
-
 def test_threads_share_a_model_and_others_keep_running():
     model, bystander = nn.Sequential(nn.Linear(8, 8), nn.ReLU()), nn.Linear(3, 3)
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from energy_profiler.capture import private
 from energy_profiler.capture.phantom import CPU
 from energy_profiler.capture.shapes import Rejected
 from energy_profiler.capture.state import Snapshot
@@ -44,14 +47,65 @@ def check_indices(indices: Tensor, rows: int) -> None:
         raise Rejected(f"it has {rows} rows, but is asked for rows {int(indices.min())} to {int(indices.max())}")
 
 
-class RealTensors:
-    """Everything runs on the CPU, with copies of tensors on a GPU and stand-ins for those on meta."""
+def cpu_copy(tensor: Tensor) -> Tensor:
+    return initialised(tensor) if tensor.is_meta else tensor.detach().to(CPU, copy=True)
 
-    def __init__(self, tracker: Tracker, snapshot: Snapshot) -> None:
-        self._tracker, self._snapshot = tracker, snapshot
-        self._stand_ins: dict[int, Tensor] = {}
+
+def held_tensors(modules: list[nn.Module]) -> Iterator[tuple[dict[str, Any], str, Tensor]]:
+    """Each parameter, buffer and tensor attribute, after the dict that holds it and its name there."""
+    for module in modules:
+        for held in (private.own_parameters(module), private.own_buffers(module), vars(module)):
+            for name, item in list(held.items()):
+                if isinstance(item, Tensor) and not nn.parameter.is_lazy(item):
+                    yield held, name, item
+
+
+def swap_in_cpu_copies(modules: list[nn.Module]) -> None:
+    """For a borrowed model, which gets its own tensors back afterwards."""
+
+    @cache  # tied weights stay tied
+    def twin(tensor: Tensor) -> Tensor:
+        data = cpu_copy(tensor)
+        return nn.Parameter(data, requires_grad=False) if isinstance(tensor, nn.Parameter) else data
+
+    for held, name, item in held_tensors(modules):
+        held[name] = twin(item)
+
+
+class OnCpu:
+    """Runs operators on the CPU, with copies of tensors on a GPU and stand-ins for those on meta."""
+
+    def __init__(self) -> None:
+        self._stand_ins: dict[int, tuple[Tensor, Tensor]] = {}  # each with its original, whose id must stay taken
         self._stand_in_bytes = 0
         self.invented_weights = False
+
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return func(*map(self._on_cpu, args), **{name: self._on_cpu(item) for name, item in kwargs.items()})
+
+    def _on_cpu(self, item: Any) -> Any:
+        if type(item) is torch.device:
+            return CPU
+        if type(item) is list:
+            return list(map(self._on_cpu, item))
+        if type(item) is torch.Generator and item.device != CPU:
+            return None
+        if not isinstance(item, Tensor) or item.is_cpu:
+            return item
+        if id(item) not in self._stand_ins:
+            self._stand_in_bytes += item.nbytes
+            check_size(self._stand_in_bytes)
+            self.invented_weights |= item.is_meta
+            self._stand_ins[id(item)] = (item, cpu_copy(item))
+        return self._stand_ins[id(item)][1]
+
+
+class RealTensors(OnCpu):
+    """Also saves the model's tensors on the CPU before an operator writes to them."""
+
+    def __init__(self, tracker: Tracker, snapshot: Snapshot) -> None:
+        super().__init__()
+        self._tracker, self._snapshot = tracker, snapshot
 
     def run(self, func: Any, op: Operator, args: Any, kwargs: dict[str, Any], written: list[Tensor]) -> Any:
         # These update their running statistics without their schemas saying so.
@@ -59,25 +113,11 @@ class RealTensors:
             written = [*written, *(item for item in args[3:5] if item is not None)]
         for target in written:
             self.protect(target, contents=not op.is_view)
-        return func(*map(self._on_cpu, args), **{name: self._on_cpu(item) for name, item in kwargs.items()})
+        return self.call(func, args, kwargs)
 
     def protect(self, target: Tensor, contents: bool) -> None:
         if target.is_cpu and self._tracker.is_from_before(target):
             self._snapshot.save_tensor(target, contents)
-
-    def _on_cpu(self, item: Any) -> Any:
-        if type(item) is torch.device:
-            return CPU
-        if type(item) is list:
-            return list(map(self._on_cpu, item))
-        if not isinstance(item, Tensor) or item.is_cpu:
-            return item
-        if id(item) not in self._stand_ins:
-            self._stand_in_bytes += item.nbytes
-            check_size(self._stand_in_bytes)
-            self.invented_weights |= item.is_meta
-            self._stand_ins[id(item)] = initialised(item) if item.is_meta else item.to(CPU)
-        return self._stand_ins[id(item)]
 
 
 def initialised(weight: Tensor) -> Tensor:
