@@ -43,6 +43,11 @@ def whole_operators() -> Iterator[None]:
         yield
 
 
+def seen_by_tracer() -> Any:
+    """Inside a dispatch mode, show ``torch.jit.trace`` the calls that a kernel makes."""
+    return torch._C._SetExcludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer"), False)
+
+
 def unrecorded(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Any:
         with _disable_current_modes():
