@@ -1,7 +1,9 @@
-"""Lends a model out for one forward pass, and takes it back as it was."""
+"""Lends a model out for one forward pass, and takes it and the process back as they were."""
 
 from __future__ import annotations
 
+import random
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,35 +12,78 @@ from typing import Any
 import torch
 from torch import nn
 
-from energy_profiler.capture import private, state
+from energy_profiler.capture import private
 from energy_profiler.capture.phantom import CPU
+from energy_profiler.capture.state import Snapshot
 from energy_profiler.turns import ONE_AT_A_TIME
+
+_UNUSUAL = (nn.DataParallel, nn.RNNBase, nn.modules.lazy.LazyModuleMixin)
 
 
 @contextmanager
-def borrowed(modules: list[nn.Module]) -> Iterator[state.Snapshot]:
+def borrowed(modules: list[nn.Module]) -> Iterator[Snapshot]:
     """Inside, the model runs eagerly on one device, without gradients, whatever the caller had set."""
     with (
         ONE_AT_A_TIME,
-        state.seeded(),
-        state.without_attention_fast_path(),
+        seeded(),
         warnings.catch_warnings(action="ignore"),
         torch.inference_mode(False),
-        torch.no_grad(),
+        torch.set_grad_enabled(False),
         private.no_autocast(),
         private.unoptimised_script(),
         private.eager(),
     ):
-        snapshot = state.Snapshot(modules)
+        snapshot, fast_path = Snapshot(modules), torch.backends.mha.get_fastpath_enabled()
         try:
+            # The fast path runs a whole encoder layer as one operator, which would hide its layers.
+            torch.backends.mha.set_fastpath_enabled(False)
             for module in modules:
-                if isinstance(module, nn.DataParallel):
-                    module.device_ids = []
-                elif isinstance(module, nn.modules.lazy.LazyModuleMixin):
-                    _renew_lazy_tensors(module)
+                if isinstance(module, _UNUSUAL):
+                    _prepare(module)
             yield snapshot
         finally:
             snapshot.restore()
+            torch.backends.mha.set_fastpath_enabled(fast_path)
+            torch.clear_autocast_cache()  # inside the caller's autocast, it would keep phantoms of the weights
+
+
+@contextmanager
+def seeded() -> Iterator[None]:
+    """Make a model's random choices repeatable, and leave the caller's generators as they were."""
+    numpy_random = sys.modules.get("numpy.random")
+    numpy_state = numpy_random.get_state(legacy=False) if numpy_random else None
+    if numpy_state and numpy_state["bit_generator"] == "MT19937":  # NumPy reads a list back far sooner
+        numpy_state["state"]["key"] = numpy_state["state"]["key"].tolist()
+    python_state, torch_state = random.getstate(), torch.default_generator.get_state()
+    # Nothing is drawn on a GPU, but torch.manual_seed() in a forward pass seeds its generators too.
+    gpus = _started_accelerator()
+    gpu_states = [gpus.get_rng_state(index) for index in range(gpus.device_count())] if gpus else []
+    torch.default_generator.manual_seed(0)
+    try:
+        yield
+    finally:
+        torch.default_generator.set_state(torch_state)
+        for index, gpu_state in enumerate(gpu_states):
+            gpus.set_rng_state(gpu_state, index)
+        random.setstate(python_state)
+        if numpy_random:
+            numpy_random.set_state(numpy_state)
+
+
+def _started_accelerator() -> Any:
+    """A module such as ``torch.cuda``, if the process has used its device."""
+    accelerator = torch.accelerator.current_accelerator()
+    gpus: Any = accelerator and getattr(torch, accelerator.type)
+    return gpus if hasattr(gpus, "is_initialized") and gpus.is_initialized() else None
+
+
+def _prepare(module: nn.Module) -> None:
+    if isinstance(module, nn.DataParallel):
+        module.device_ids = []
+    elif isinstance(module, nn.RNNBase):  # on CUDA this moves the weights, with an operator that only it has
+        vars(module)["flatten_parameters"] = lambda: None
+    else:
+        _renew_lazy_tensors(module)
 
 
 def evaluation_mode(modules: list[nn.Module]) -> None:

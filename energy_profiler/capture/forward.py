@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
 
 from energy_profiler.capture import private, real, state
@@ -38,8 +39,31 @@ def capture(
 ) -> Graph:
     """Record ``module(*args, **kwargs)``, where an Input stands for a tensor of its shape.
 
-    An error may come from the model disliking phantoms, so by default a run on real tensors confirms it.
+    An error may come from the model disliking phantoms, or CPU activations beside weights on another device.
+    So by default a run on real tensors confirms it, and then one on CPU copies of the weights.
     """
+    try:
+        return _capture_in_place(module, args, kwargs, rules, confirm_errors)
+    except InputRejected as error:
+        if not confirm_errors:
+            raise
+        modules = list(module.modules())
+        held = {item for _, _, item in real.held_tensors(modules)}
+        on_meta = any(item.is_meta for item in held)
+        # On a GPU even a shape rule's verdict is in doubt, since autocast converts the weights alone.
+        certain = all(item.is_cpu for item in held) or (on_meta and isinstance(error.__cause__, Rejected))
+        if certain or sum(item.nbytes for item in held) > real.MAX_REAL_BYTES:
+            raise
+    with borrowed(modules):
+        real.swap_in_cpu_copies(modules)
+        graph = _capture_in_place(module, args, kwargs, rules, confirm_errors)
+    note = "The model does not run with its weights on the meta device, so it was given made-up ones."
+    return replace(graph, assumptions=(*graph.assumptions, note)) if on_meta else graph
+
+
+def _capture_in_place(
+    module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], rules: Rules, confirm_errors: bool
+) -> Graph:
     try:
         return record(module, args, kwargs, rules, with_values=False)
     except NeedsValues:

@@ -255,6 +255,8 @@ class Recorder(private.DispatchMode):
         target, source = args
         if Phantom in (type(target), type(source)):
             raise NeedsValues
+        if target.device != source.device:
+            return False  # moving a weight, even for a moment, drops the hooks on its gradient
         self._snapshot.save_tensor(target, contents=False)
         before, after = (self.tracker.track(item).value for item in args)
         # A weight stays the same weight however it is recomputed.

@@ -1,12 +1,10 @@
-"""Puts a model, and the process around it, back as they were before a forward pass."""
+"""Puts a model back as it was before a forward pass."""
 
 from __future__ import annotations
 
-import random
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import cache, partial
 from itertools import chain
 from operator import is_
@@ -160,32 +158,3 @@ def _changed(containers: list[Any], copies: list[Any], *parts: Callable[[Any], I
     if not containers or same(containers, copies):  # the usual case, and far quicker in one go
         return []
     return [(now, before) for now, before in zip(containers, copies, strict=True) if not same([now], [before])]
-
-
-@contextmanager
-def seeded() -> Iterator[None]:
-    """Make a model's random choices repeatable, and leave the caller's generators as they were."""
-    numpy_random = sys.modules.get("numpy.random")
-    numpy_state = numpy_random.get_state(legacy=False) if numpy_random else None
-    if numpy_state and numpy_state["bit_generator"] == "MT19937":  # NumPy reads a list back far sooner
-        numpy_state["state"]["key"] = numpy_state["state"]["key"].tolist()
-    python_state, torch_state = random.getstate(), torch.default_generator.get_state()
-    torch.default_generator.manual_seed(0)
-    try:
-        yield
-    finally:
-        torch.default_generator.set_state(torch_state)
-        random.setstate(python_state)
-        if numpy_random:
-            numpy_random.set_state(numpy_state)
-
-
-@contextmanager
-def without_attention_fast_path() -> Iterator[None]:
-    """The fast path runs a whole encoder layer as one operator, which would hide its layers."""
-    enabled = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(enabled)

@@ -118,6 +118,8 @@ class Tracker:
             return self.layouts(argument)
         if isinstance(argument, tuple):
             return tuple(self.layouts(argument))
+        if type(argument) is torch.Generator:  # no shape depends on it, and a CPU kernel refuses a GPU's
+            return None
         return CPU if type(argument) is torch.device else argument
 
     def packed(self, opaque: Any) -> Packed | None:

@@ -88,7 +88,7 @@ def _candidates(source: ModuleType) -> list[str]:
 @contextmanager
 def running(path: Path, folders: Sequence[Path] = ()) -> Iterator[None]:
     """Give the file what ``python file.py`` would, or ``folders`` to import from, and make a failure one line."""
-    from energy_profiler.capture.state import seeded
+    from energy_profiler.capture.borrow import seeded
 
     folder = folders[0] if folders else path.resolve().parent
     _forget_siblings_outside(folder)
