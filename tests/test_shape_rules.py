@@ -289,7 +289,8 @@ def elementwise(d, op):
             args.append(d.tensor(d.broadcast(shape), torch.bool))
         elif "Tensor" in kind:
             same = gather(args, Layout)[:1]
-            args.append(d.pick(*same, d.tensor(d.broadcast(shape)), d.tensor([])) if same else d.tensor(shape))
+            stretched = d.tensor(d.broadcast(shape))
+            args.append(d.pick(*same, stretched, d.tensor([])) if same else d.pick(d.tensor(shape), stretched))
         elif "number" in kind:
             args.append(d.slip(d.pick(0, 2, 0.5), True, 1j, -1, 1e30))
         else:
@@ -300,6 +301,7 @@ def elementwise(d, op):
 def _takes_only_tensors_and_numbers(func):
     arguments = func._schema.arguments
     plain = not any(argument.is_out or "List" in str(argument.type) for argument in arguments)
+    plain &= all(argument.has_default_value() for argument in arguments if argument.kwarg_only)
     return plain and any(str(argument.type) == "Tensor" for argument in arguments) and func is not aten.where.default
 
 
@@ -433,7 +435,7 @@ def check(name, func, args, kwargs):
         return data.as_strided(layout.shape, layout.strides)
 
     kernel = outcome(func, *substitute(args, Layout, real), **kwargs)
-    inferred = outcome(result_layouts, func, operator(f"aten::{name}"), args, kwargs)
+    inferred = outcome(result_layouts, func, operator(f"aten::{func.__name__.partition('.')[0]}"), args, kwargs)
     context = f"{func}{args}{kwargs}"
     if isinstance(inferred, NeedsValues):
         return False
@@ -463,6 +465,16 @@ def test_inference_matches_the_kernel(name, monkeypatch):
 
     run()
     assert answered[-1], "no valid call of a large input was answered from shapes"
+
+
+@for_random(200)
+def test_broadcasting_contiguous_operands_keeps_the_kernels_strides(random):
+    d = Draw(random)
+    shape = [d.pick(1, 2, 3, 5) for _ in range(d.pick(2, 3, 4, 4))]
+    operands = [dense(d.broadcast(shape), torch.float32) for _ in range(2)]
+    kernel = torch.mul(*(torch.ones(operand.shape) for operand in operands))
+    inferred = shapes.RULES["mul"](*operands)
+    assert (inferred.shape, inferred.is_contiguous) == (kernel.shape, kernel.is_contiguous())
 
 
 LARGE = dense((1, 3, 2**20), torch.float32)

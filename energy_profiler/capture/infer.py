@@ -38,6 +38,7 @@ SIZE_AGNOSTIC = frozenset(
 )
 # Their results can have an axis for each axis of each operand.
 _OUTER = frozenset({"einsum", "tensordot", "outer", "ger", "embedding"})
+_NESTED = (list, tuple, dict)
 
 
 class NeedsValues(BaseException):
@@ -48,13 +49,12 @@ def substitute(argument: Any, kind: type | UnionType, convert: Callable[[Any], A
     """``argument`` with each ``kind`` inside its lists, tuples and dicts converted."""
     if isinstance(argument, kind):
         return convert(argument)
-    if isinstance(argument, list):
-        return [substitute(item, kind, convert) for item in argument]
-    if isinstance(argument, tuple):
-        return tuple(substitute(item, kind, convert) for item in argument)
+    if not isinstance(argument, _NESTED):
+        return argument
     if isinstance(argument, dict):
         return {key: substitute(item, kind, convert) for key, item in argument.items()}
-    return argument
+    items = [substitute(item, kind, convert) for item in argument]
+    return items if isinstance(argument, list) else tuple(items)
 
 
 def gather(argument: Any, kind: type | UnionType) -> list[Any]:
@@ -66,7 +66,7 @@ def gather(argument: Any, kind: type | UnionType) -> list[Any]:
 def result_layouts(func: Any, op: Operator, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """What ``func`` returns, with Layouts for tensors both there and in the arguments."""
     rule = None if "out" in kwargs else shapes.RULES.get(op.name)
-    if rule and (result := rule(*args, **kwargs)) is not None:
+    if rule and (result := rule(*args, **kwargs)) is not None and (result is args[0] or not op.in_place):
         return result
     if op.name in SIZE_AGNOSTIC:
         return _in_miniature(func, op, args, kwargs)
@@ -116,6 +116,8 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any], device: str, fill: int = 
     if "device" in kwargs:
         kwargs = {**kwargs, "device": torch.device(device)}
     result = func(*substitute(args, Layout, blank), **substitute(kwargs, Layout, blank))
+    if type(result) is torch.Tensor:
+        return layout_of(result)
     if gather(result, int | float):
         raise NeedsValues
     return substitute(result, torch.Tensor, layout_of)

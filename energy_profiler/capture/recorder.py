@@ -104,6 +104,7 @@ class Recorder(private.DispatchMode):
         if kwargs:
             named_values, named_key = tracker.read(kwargs.values(), tracks)
             named, key = dict(zip(kwargs, named_values, strict=True)), (key, *kwargs, named_key)
+        key = (id(call), key, self._default_dtype)
         if self._with_values and not (op.is_view or op.is_fill) and self.outside.note_writes(tracks):
             return self._record(call, args, kwargs)
         role, has_data = LITERAL, True
@@ -117,17 +118,12 @@ class Recorder(private.DispatchMode):
         if self._with_values or (has_data and (reads_values or op.is_view or _small(tracks, role)) and not op.is_fill):
             self.outside.has_seen_values |= reads_values and role == ACTIVATION
             if not (reads_values or op.is_view) and (self._with_values or _may_grow(tracks)):
-                self._check_size(call, args, kwargs)
+                self._check_size(call, args, kwargs, key)
             return self._compute(call, args, kwargs, values, named, role)
         if reads_values or not (call.plain or self._can_skip(call, args)):
             raise NeedsValues
 
-        key = (id(call), key, self._default_dtype)
-        results = _remembered.get(key)
-        if results is None:
-            if len(_remembered) > _MAX_REMEMBERED:
-                _remembered.clear()
-            results = _remembered[key] = self._infer(call, args, kwargs)
+        results = _remembered.get(key) or self._infer(call, args, kwargs, key)
         if op.is_fill and results.like[0].elements <= _MAX_REAL_TABLE and not call.written:
             return self._compute(call, substitute(args, Tensor, _same_layout), kwargs, values, named, role)
         outputs = self._lower(op, args, values, named, results.like, role)
@@ -137,14 +133,15 @@ class Recorder(private.DispatchMode):
             return phantom(outputs[0], results.structure)
         return _filled(results.structure, map(phantom, outputs, results.layouts))
 
-    def _check_size(self, call: _Call, args: Any, kwargs: dict[str, Any]) -> None:
+    def _check_size(self, call: _Call, args: Any, kwargs: dict[str, Any], key: Any) -> None:
         """Refuse a huge result before it is allocated. A kernel that will fail is left to say why."""
         if call.op.name == "arange" and not any(isinstance(bound, Tensor) for bound in args):
             start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
             check_size(int(8 * (stop - start) / (step or 1)))
         elif call.plain and (call.op.is_fill or call.op.name in SIZE_AGNOSTIC or call.op.name in shapes.RULES):
             with suppress(NeedsValues, RuntimeError, IndexError):
-                check_size(sum(v.elements * v.dtype.itemsize for v in self._infer(call, args, kwargs).layouts))
+                results = _remembered.get(key) or self._infer(call, args, kwargs, key)
+                check_size(sum(layout.elements * layout.dtype.itemsize for layout in results.layouts))
 
     def _can_skip(self, call: _Call, args: Any) -> bool:
         """Whether shapes alone can stand in for one of the special cases."""
@@ -155,12 +152,16 @@ class Recorder(private.DispatchMode):
             check_indices(indices, args[0].shape[axis])
         return True
 
-    def _infer(self, call: _Call, args: Any, kwargs: dict[str, Any]) -> _Results:
+    def _infer(self, call: _Call, args: Any, kwargs: dict[str, Any], key: Any) -> _Results:
+        """The results' layouts, which are then remembered under ``key``."""
         layouts_of = self.tracker.layouts
-        named = dict(zip(kwargs, layouts_of(kwargs.values()), strict=True))
+        named = dict(zip(kwargs, layouts_of(kwargs.values()), strict=True)) if kwargs else kwargs
         structure = result_layouts(call.func, call.op, layouts_of(args), named)
         layouts = [structure] if type(structure) is Layout else gather(structure, Layout)
-        return _Results(structure, layouts, [tensor(layout.shape, dtype_name(layout.dtype)) for layout in layouts])
+        if len(_remembered) > _MAX_REMEMBERED:
+            _remembered.clear()
+        like = [tensor(layout.shape, dtype_name(layout.dtype)) for layout in layouts]
+        return _remembered.setdefault(key, _Results(structure, layouts, like))
 
     def _skip_write(self, op: aten.Operator, targets: list[Tensor], results: _Results) -> Any:
         """Record a write without doing it, which also spares a model's own buffers."""

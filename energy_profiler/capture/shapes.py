@@ -6,7 +6,7 @@ Rejected where PyTorch certainly would, or returns None to leave an unusual call
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from math import floor, inf, prod
 from operator import gt
@@ -17,6 +17,7 @@ import torch
 from energy_profiler.capture.layout import Layout, dense, dtype_name
 from energy_profiler.inputs import shape_text
 from energy_profiler.lowering.aten.rule import per_axis
+from energy_profiler.lowering.contractions import broadcast
 
 ShapeRule = Callable[..., Layout | tuple[Layout, ...] | None]
 
@@ -431,10 +432,21 @@ def _elementwise(source: Layout, *settings: Any, **named: Any) -> Layout | None:
     """The commonest elementwise calls, for which even a miniature is too slow."""
     if named or type(source) is not Layout or source.dtype not in _USUAL_FLOATS or not source.is_contiguous:
         return None
+    shape = source.shape
     for setting in settings:
-        if setting != source and not _holds(source.dtype, setting):
-            return None
-    return source
+        if type(setting) is not Layout:
+            if not _holds(source.dtype, setting):
+                return None
+        elif setting != source:
+            shape = broadcast(shape, setting.shape)
+            fits = all(size in (1, whole) for own in (source, setting) for size, whole in _from_right(own.shape, shape))
+            if not (fits and setting.dtype == source.dtype and setting.is_contiguous) or 0 in shape:
+                return None
+    return source if shape == source.shape else dense(shape, source.dtype)
+
+
+def _from_right(first: Sequence[int], second: Sequence[int]) -> Iterator[tuple[int, int]]:
+    return zip(reversed(first), reversed(second), strict=False)
 
 
 def _recurrent(data: Layout, states: Any, weights: Any, *settings: Any) -> tuple[Layout, ...] | None:
@@ -476,7 +488,8 @@ RULES: dict[str, ShapeRule] = {
     "_upsample_bilinear2d_aa": _antialiased,
     "_upsample_bicubic2d_aa": _antialiased,
     "upsample_trilinear3d": _upsample(3),
-    **dict.fromkeys(("relu", "relu6", "hardtanh", "hardswish", "silu", "gelu", "sigmoid", "add", "mul"), _elementwise),
+    **dict.fromkeys(("relu", "relu6", "hardtanh", "hardswish", "hardsigmoid", "silu", "gelu"), _elementwise),
+    **dict.fromkeys(("sigmoid", "tanh", "add", "sub", "mul", "div"), _elementwise),
     **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), _recurrent),
 }
 for _axes in (1, 2, 3):

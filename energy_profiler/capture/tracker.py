@@ -112,10 +112,10 @@ class Tracker:
         return [argument if type(argument) in _PLAIN else self._layout(argument) for argument in arguments]
 
     def _layout(self, argument: Any) -> Any:
-        if isinstance(argument, Tensor):
-            return self.track(argument).layout
         if isinstance(argument, list):
-            return self.layouts(argument)
+            return argument if argument and type(argument[0]) is int else self.layouts(argument)
+        if type(argument) in _TENSORS or isinstance(argument, Tensor):
+            return self.track(argument).layout
         if isinstance(argument, tuple):
             return tuple(self.layouts(argument))
         if type(argument) is torch.Generator:  # no shape depends on it, and a CPU kernel refuses a GPU's

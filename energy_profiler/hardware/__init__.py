@@ -33,14 +33,14 @@ MAX_CHARACTERS = 2**20
 # tomllib's time and memory grow with the square of a dotted key's length.
 _DEEP_KEY = re.compile(r"""(?:^|[{,])[ \t\[]*+(?:(?:[\w \t-]|"[^"\n]*+"|'[^'\n]*+')++\.){100}""", re.MULTILINE)
 try:
-    _SHIPPED = resources.files("energy_profiler.hardware_profiles")
+    _SHIPPED = Path(str(resources.files("energy_profiler.hardware_profiles")))
 except ModuleNotFoundError:  # Python was started in a clone, whose source comes before any installed copy
     _SHIPPED = Path(__file__).parents[2] / "hardware_profiles"
 
 
 @cache
 def shipped_ids() -> list[str]:
-    names = (file.name for file in _SHIPPED.iterdir())
+    names = os.listdir(_SHIPPED)  # noqa: PTH208 (making a Path of each takes longer than listing them)
     return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
 
 
@@ -65,8 +65,7 @@ def load_hardware(spec: str | os.PathLike[str]) -> Hardware:
 
 @cache
 def _load_shipped(hardware_id: str) -> Hardware:
-    with resources.as_file(_SHIPPED / f"{hardware_id}.toml") as path:
-        return _load_file(path)
+    return _load_file(_SHIPPED / f"{hardware_id}.toml")
 
 
 def load_facts(path: Path) -> Hardware:
