@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_VERSIONS = torch._C.DispatchKeySet(torch._C.DispatchKey.ADInplaceOrView)
 _PACKED_NAMES = ("_packed_params", "_packed_weight", "param", "_packed_weight_ih")
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
@@ -38,8 +39,7 @@ class DispatchMode(TorchDispatchMode):
 @contextmanager
 def whole_operators() -> Iterator[None]:
     """Show a mode ``conv2d``, ``linear`` and ``lstm`` undecomposed, and leave version counters alone."""
-    versions = torch._C.DispatchKeySet(torch._C.DispatchKey.ADInplaceOrView)
-    with torch._C._AutoDispatchBelowAutograd(), torch._C._ExcludeDispatchKeyGuard(versions):
+    with torch._C._AutoDispatchBelowAutograd(), torch._C._ExcludeDispatchKeyGuard(_VERSIONS):
         yield
 
 

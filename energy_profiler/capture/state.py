@@ -38,6 +38,8 @@ _SKIPPED = frozenset({int, float, bool, str, type(None)})
 _DICTS = frozenset({dict, OrderedDict, defaultdict, Counter})
 _CONTAINERS = _DICTS | {set, list, deque}
 _PARAMETER = nn.Parameter
+_Part = Callable[[Any], Iterable[Any]]  # a container's items, keys or values
+_flatten = chain.from_iterable
 
 
 class Snapshot:
@@ -53,7 +55,7 @@ class Snapshot:
         self._storages: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
         self._modules, self._classes, self._attributes = modules, list(map(type, modules)), list(map(vars, modules))
         skipped = {*_SKIPPED, *self._classes}
-        level = list(chain.from_iterable(map(dict.values, self._attributes)))
+        level = list(_flatten(map(dict.values, self._attributes)))
         for depth in reversed(range(_MAX_DEPTH + 1)):
             level = self._sort(level, depth, skipped)
             if not level:
@@ -147,14 +149,18 @@ class Snapshot:
             undo()
 
 
-def _changed(containers: list[Any], copies: list[Any], *parts: Callable[[Any], Iterable[Any]]) -> list[tuple[Any, Any]]:
+def _changed(containers: list[Any], copies: list[Any], *parts: _Part) -> list[tuple[Any, Any]]:
     """Each container that no longer holds the very objects of its copy, with that copy."""
 
-    def same(now: list[Any], before: list[Any]) -> bool:
-        return list(map(len, now)) == list(map(len, before)) and all(
-            all(map(is_, chain.from_iterable(map(part, now)), chain.from_iterable(map(part, before)))) for part in parts
-        )
-
-    if not containers or same(containers, copies):  # the usual case, and far quicker in one go
+    if not containers or _same(containers, copies, parts):  # the usual case, and far quicker in one go
         return []
-    return [(now, before) for now, before in zip(containers, copies, strict=True) if not same([now], [before])]
+    return [(now, before) for now, before in zip(containers, copies, strict=True) if not _same([now], [before], parts)]
+
+
+def _same(now: list[Any], before: list[Any], parts: Iterable[_Part]) -> bool:
+    if list(map(len, now)) != list(map(len, before)):
+        return False
+    for part in parts:
+        if not all(map(is_, _flatten(map(part, now)), _flatten(map(part, before)))):
+            return False
+    return True
