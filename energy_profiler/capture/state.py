@@ -158,9 +158,6 @@ def _changed(containers: list[Any], copies: list[Any], *parts: _Part) -> list[tu
 
 
 def _same(now: list[Any], before: list[Any], parts: Iterable[_Part]) -> bool:
-    if list(map(len, now)) != list(map(len, before)):
-        return False
-    for part in parts:
-        if not all(map(is_, _flatten(map(part, now)), _flatten(map(part, before)))):
-            return False
-    return True
+    return list(map(len, now)) == list(map(len, before)) and all(
+        all(map(is_, _flatten(map(part, now)), _flatten(map(part, before)))) for part in parts
+    )
