@@ -135,6 +135,24 @@ def test_rows_name_the_module_that_does_the_work():
     assert (layers["(model)"].compare, layers["spare"].params, layers["spare"].output_shape) == (12, 6, None)
 
 
+def test_a_hooks_work_is_in_the_row_of_its_module():
+    model = nn.Sequential(nn.Linear(8, 4))
+    model[0].register_forward_pre_hook(lambda module, args: args[0].exp())
+    model[0].register_forward_hook(lambda module, args, output: output.exp())
+    assert {name: row.special for name, row in rows(ep.profile(model, (1, 8))).items()} == {"0": 8 + 4}
+
+
+def test_work_after_a_caught_error_is_in_the_row_that_caught_it():
+    def forward(m, x):
+        try:
+            return m.strict(x)
+        except ValueError:
+            return x.exp()
+
+    model = nn.Sequential(Net(forward, strict=nn.BatchNorm2d(8, affine=False)))
+    assert {name: row.special for name, row in rows(ep.profile(model, (1, 8))).items()} == {"0": 8}
+
+
 def test_an_operator_without_a_rule_is_listed():
     inner = Net(lambda m, x: torch.linalg.pinv(torch.linalg.pinv(x)))
     report = ep.profile(nn.Sequential(inner, nn.Linear(4, 2)), (1, 4))

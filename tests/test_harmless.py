@@ -197,3 +197,16 @@ def test_arrays_counters_and_generators():
     counted(model, (2,))
     assert (model.array.tolist(), model.tally) == ([0, 0], {"calls": 1})
     assert torch.equal(model.generator.get_state(), torch.Generator().manual_seed(1).get_state())
+
+
+def test_a_call_leaves_nothing_for_the_collector():
+    """A reference cycle would keep the whole graph, and the model's tensors with it, until the next collection."""
+    model, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True)), torch.ones(1, 3, 8, 8)
+    counted(model, x)
+    gc.collect()
+    gc.disable()
+    try:
+        counted(model, x)
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
