@@ -83,6 +83,7 @@ def test_batch_norm_folds_into_a_convolution_but_not_an_adder_layer():
         (lambda m, x: m.norm(m.fc(x).flatten(0, 1)), 0),
         (lambda m, x: m.norm(m.fc(x).transpose(1, 2)), 0),
         (lambda m, x: m.fc(x) * m.norm.weight + m.norm.bias, 0),
+        (lambda m, x: m.fc(x) * m.norm.weight[:2].repeat_interleave(2) + m.norm.bias[:2].repeat(2), 0),
         (lambda m, x: m.norm(m.fc(x)), 32),  # along the rows, which no weight can absorb
         (lambda m, x: (m.norm((y := m.fc(x)).transpose(1, 2)), y), 32),  # the raw output is needed too
         (lambda m, x: m.norm(m.fc(x).relu().transpose(1, 2)), 32),

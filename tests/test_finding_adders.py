@@ -7,7 +7,6 @@ from nets import Net, counted, operations
 from torch import nn
 
 import energy_profiler as ep
-from energy_profiler.nn import Adder2d, AdderLinear
 
 R = torch.randn
 ROWS, OUTS, INS = 6, 5, 12
@@ -154,6 +153,50 @@ def test_patches_that_no_adder_reads_are_kept():
     assert (totals.compare, totals.peak_ram_bytes) == (9 * 256, 4 * (256 + 9 * 256 + 320))
 
 
+def test_a_function_of_patches_that_other_work_reads_is_counted_once():
+    def forward(m, x):
+        return m.w.view(5, 36) @ (rounded := unfolded(x).round()), from_patches(rounded, m.w)
+
+    assert counted(Net(forward, w=R(5, 4, 3, 3)), (1, 4, 8, 8)).compare == 9 * 256
+
+
+def test_a_scale_found_from_patches_may_rescale_the_output():
+    def forward(m, x):
+        scale = (patches := unfolded(x)).abs().max()
+        return from_patches((patches / scale).round(), m.w) * scale
+
+    assert counted(Net(forward, w=R(5, 4, 3, 3)), (1, 4, 8, 8)).compare == 3 * 256 - 1
+
+
+@pytest.mark.parametrize("activation", [nn.Identity(), torch.sigmoid])
+def test_tokens_joined_to_the_input_are_no_patches(activation):
+    def forward(m, x):
+        return difference(activation(torch.cat([m.tokens, x])), m.w).abs().sum(-1)
+
+    totals = counted(Net(forward, w=R(OUTS, INS), tokens=R(2, INS)), (ROWS, INS))
+    assert totals.flash_bytes == 4 * (OUTS + 2) * INS
+    assert totals.special == ((ROWS + 2) * INS if activation is torch.sigmoid else 0)
+
+
+def test_patches_less_their_transpose_are_worked_on_in_full():
+    def forward(m, x):
+        pairs = x.repeat(ROWS, 1, 1)
+        return difference((pairs - pairs.transpose(0, 1)).flatten(0, 1), m.w).abs().sum(-1)
+
+    assert counted(Net(forward, w=R(OUTS, INS)), (ROWS, INS)).add == ROWS * ROWS * INS + 2 * ROWS * TERMS
+
+
+@pytest.mark.parametrize("shape", [(1,), (4, 1, 1)])
+def test_a_pool_after_a_shifted_absolute_value_is_no_adder(shape):
+    model = Net(lambda m, x: F.avg_pool2d((x - m.shift).abs(), 2), shift=R(shape))
+    assert operations(counted(model, (1, 4, 8, 8))) == (64, 256 + 192, 256, 0)
+
+
+def test_a_pool_after_an_adder_layer_keeps_its_additions():
+    model = Net(lambda m, x: F.avg_pool1d(difference(x, m.w).abs().sum(-1), OUTS), w=R(OUTS, INS))
+    assert counted(model, (ROWS, INS)).add == 2 * TERMS + ROWS * (OUTS - 1)
+
+
 def test_work_that_differs_from_tap_to_tap_is_done_on_the_patches():
     model = Net(lambda m, x: from_patches(unfolded(x) * m.gain, m.w), w=R(5, 4, 3, 3), gain=R(36, 1))
     assert counted(model, (1, 4, 8, 8)).mul == 9 * 256
@@ -188,6 +231,11 @@ def test_a_sum_by_ones_keeps_its_bias():
     assert (operations(totals), totals.flash_bytes) == ((0, 2 * TERMS, 0, 0), 4 * (OUTS * INS + 1))
 
 
+def ones_until(change):
+    change(ones := torch.ones(INS))
+    return ones
+
+
 @pytest.mark.parametrize(
     ("product", "macs"),
     [
@@ -198,6 +246,8 @@ def test_a_sum_by_ones_keeps_its_bias():
         (lambda m, d: d @ torch.ones(INS).index_fill_(0, torch.tensor([0]), 2), TERMS),
         (lambda m, d: d @ F.pad(torch.ones(INS - 1), (0, 1)), TERMS),
         (lambda m, d: d @ torch.zeros(INS), TERMS),
+        (lambda m, d: d @ ones_until(lambda ones: setattr(ones, "data", m.learnt_ones.data)), TERMS),
+        (lambda m, d: d @ ones_until(lambda ones: ones.numpy().put(0, 2)), TERMS),
         (lambda m, d: d @ torch.ones(INS, INS).tril(), TERMS * INS),
         (lambda m, d: F.conv1d(d, torch.ones(OUTS, 1, 3), groups=OUTS), ROWS * OUTS * (INS - 2) * 3),  # overlaps
         (lambda m, d: d.exp() @ torch.ones(INS), TERMS),
@@ -216,30 +266,9 @@ def recurrence(m, x):
     return state
 
 
-@pytest.mark.parametrize("rows", [1, ROWS])
-@pytest.mark.parametrize(
-    "spelling",
-    ["broadcast", "in place", "negated weight", "permuted", "cdist", "norm", "pairwise_distance", "filter by filter"],
-)
-def test_a_zero_first_state_has_its_terms(spelling, rows):
-    cell = Net(lambda m, h: SPELLINGS[spelling](h, m.w).view(rows, INS), w=R(INS, INS))
-    totals = counted(Net(recurrence, cell=cell), (3, rows, INS))
-    outputs = 3 * rows * INS
-    assert (totals.adder_terms, operations(totals)) == (outputs * INS, (0, outputs * (2 * INS + 1), 0, outputs))
-    assert totals.flash_bytes == 4 * INS * INS
-
-
-@pytest.mark.parametrize(
-    ("adder", "twin", "arguments", "shape", "terms"),
-    [
-        (AdderLinear, nn.Linear, (5, 5), (3, 2, 5), 3 * 2 * 25),
-        (Adder2d, nn.Conv2d, (4, 4, 3, 1, 1), (3, 1, 4, 6, 6), 3 * 4 * 36 * 36),
-    ],
-)
-def test_a_cell_has_as_many_terms_as_its_twin_has_macs(adder, twin, arguments, shape, terms):
-    adding, multiplying = (counted(Net(recurrence, cell=layer(*arguments)), shape) for layer in (adder, twin))
-    assert adding.adder_terms == multiplying.macs == terms
-    assert adding.flash_bytes == multiplying.flash_bytes
+def test_a_distance_from_a_zero_first_state_is_done_offline():
+    cell = Net(lambda m, h: difference(h, m.w).abs().sum(-1), w=R(INS, INS))
+    assert counted(Net(recurrence, cell=cell), (3, ROWS, INS)).adder_terms == 2 * ROWS * INS * INS
 
 
 @pytest.mark.parametrize(
@@ -250,6 +279,8 @@ def test_a_cell_has_as_many_terms_as_its_twin_has_macs(adder, twin, arguments, s
         lambda w: (torch.zeros(1) - w).abs().sum(),
         lambda w: (torch.zeros(ROWS, 1, INS) + w).sum(),  # a token for each row
         lambda w: (torch.arange(INS) - w).abs().sum(),
+        lambda w: F.normalize(torch.zeros(ROWS, 1, INS) + w, p=1, dim=-1).sum(),
+        lambda w: torch.cdist(torch.zeros(1, INS), w, p=1).sum(),
     ],
 )
 def test_other_work_on_zeros_and_weights_stays_offline(constant):
@@ -266,11 +297,11 @@ def test_layers_in_a_row_and_side_by_side():
     assert counted(model, (ROWS, INS)).adder_terms == 2 * TERMS + ROWS * 3 * OUTS
 
 
-def test_an_exported_cell_sums_by_ones_from_a_zero_state(tmp_path):
+def test_an_exported_cell_sums_by_ones(tmp_path):
     cell = Net(lambda m, h: difference(h, m.w).abs() @ -torch.ones(INS), w=R(INS, INS))
     torch.export.save(torch.export.export(Net(recurrence, cell=cell), (R(3, ROWS, INS),)), tmp_path / "cell.pt2")
     totals = counted(tmp_path / "cell.pt2")
-    assert (totals.adder_terms, totals.macs) == (3 * ROWS * INS * INS, 0)
+    assert (totals.adder_terms, totals.macs) == (2 * ROWS * INS * INS, 0)
 
 
 def test_work_on_the_output_is_not_swallowed():

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from energy_profiler.capture.phantom import Track
 from energy_profiler.graph import ACTIVATION, BLANK, FLOATS, Move, Unknown, Value
-from energy_profiler.lowering.builder import Builder
+from energy_profiler.lowering.builder import Builder, tensor
 
 FROM_PYTHON = ("lift_fresh", "full", "new_full", "full_like", "scalar_tensor")
 
@@ -25,6 +25,8 @@ class Outside:
             self.has_seen_values = True
             if value.dtype in FLOATS:
                 self._exported[value] = None
+        elif value.storage.fill:  # the array may be written to
+            self._builder.overwrite(value, tensor(value.shape, value.dtype, value.role))
 
     def from_python(self, like: Value) -> Value:
         """Once Python has seen an activation's values, a tensor that it makes may depend on them."""

@@ -261,7 +261,7 @@ class Recorder(private.DispatchMode):
         self._snapshot.save_tensor(target, contents=False)
         before, after = (self.tracker.track(item).value for item in args)
         # A weight stays the same weight however it is recomputed.
-        if ACTIVATION in (before.role, after.role):
+        if ACTIVATION in (before.role, after.role) or before.role <= LITERAL:
             self.tracker.bind(target, after, layout=layout_of(source))
         elif before.shape != after.shape or before.dtype != after.dtype:
             role = PARAMETER if isinstance(target, torch.nn.Parameter) else BUFFER

@@ -47,8 +47,6 @@ class Builder:
         self._parameters: dict[str, tuple[int, int]] = {}
         self.aliased: dict[Value, Value] = {}
         self.overwritten: dict[Value, Value] = {}
-        self.state_differences: dict[Value, tuple[Value, Value]] = {}  # of a zero first state and a weight
-        self.live_states: dict[Value, Value] = {}  # the activation that stands for each such state
         self.worked_offline = False  # whether any arithmetic was done on stored constants alone
         self._offline_macs: Counter[str] = Counter()
 

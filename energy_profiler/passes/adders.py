@@ -24,9 +24,9 @@ from energy_profiler.graph import (
     View,
     Work,
 )
-from energy_profiler.lowering.builder import tensor
-from energy_profiler.lowering.elementwise import COMPARE, FREE, MUL
+from energy_profiler.lowering.elementwise import FREE, MUL
 from energy_profiler.passes.l1_terms import Term, l1_terms
+from energy_profiler.passes.patch_functions import move_patch_functions
 
 
 @dataclass(eq=False)
@@ -46,8 +46,11 @@ def find_adders(graph: Graph) -> Graph:
     terms = list(l1_terms(graph))
     if not terms:
         return graph
+    moved = move_patch_functions(graph, {step for term in terms for step in term.steps})
+    if moved is not graph:
+        graph, terms = moved, list(l1_terms(moved))
     nodes, readers = graph.nodes, graph.readers()
-    sources, hoisted = _patch_sources(nodes, {step for term in terms for step in term.steps})
+    sources = _patch_sources(nodes)
     adders = _gather_terms(nodes, terms, sources)
     _follow_sums(nodes, adders, terms, readers)
 
@@ -56,16 +59,8 @@ def find_adders(graph: Graph) -> Graph:
     kept = [node for position, node in enumerate(nodes) if position not in removed]
     left = replace(graph, nodes=tuple(kept)).readers()
     left.update(adder.source for adder in summed)
-    added: dict[int, Node] = {}
     for position, node in reversed(list(enumerate(nodes))):
         patches = node.outputs[0] if node.outputs else None
-        step = hoisted.get(position)
-        if step and type(step.op) is View:
-            if not left[node.outputs[0].storage]:  # the patches that it marked are gone
-                added[position] = step
-        elif step and left[step.outputs[0]]:
-            added[position] = step
-            left.update(value.storage for value in step.inputs)
         if patches in sources and readers[patches] and not left[patches] and position not in removed:
             removed.add(position)
             left.subtract(value.storage for value in node.inputs)
@@ -73,73 +68,26 @@ def find_adders(graph: Graph) -> Graph:
     starts = {min(adder.steps): adder for adder in summed}
     rebuilt: list[Node] = []
     for position, node in enumerate(nodes):
-        if position in added:
-            rebuilt.append(added[position])
         if position in starts:
             rebuilt += _contraction(starts[position], nodes, left)
+        elif node.op.kind == "quantise" and (marked := node.inputs[0].storage) in sources and not left[marked]:
+            rebuilt.append(replace(node, inputs=(sources[marked],)))  # the mark outlives the patches
         elif position not in removed:
             rebuilt.append(node)
     return replace(graph, nodes=tuple(rebuilt))
 
 
-def _patch_sources(nodes: tuple[Node, ...], term_steps: set[int]) -> tuple[dict[Value, Value], dict[int, Node]]:
-    """For each value that is a padded, unfolded or repeated copy of one tensor, that tensor.
-
-    A function of each element of patches, such as quantising, gives patches of that function of their source.
-    The nodes that apply it to the source are returned too, by the positions of those that they stand for.
-    """
+def _patch_sources(nodes: tuple[Node, ...]) -> dict[Value, Value]:
+    """For each value that is a padded, unfolded or repeated copy of one tensor, that tensor."""
     sources: dict[Value, Value] = {}
-    hoisted: dict[int, Node] = {}
-    results: dict[object, Value] = {}  # so that a function of each tile is applied once
-    layouts: dict[Value, Value] = {}  # for a function of patches, those patches
-    for position, node in enumerate(nodes):
+    for node in nodes:
         kind = node.op.kind
         if kind in ("pad", "patches", "concat") or (kind == "gather" and node.inputs[0].role == ACTIVATION):
             parts = {sources.get(v.storage, v.storage) for v in node.inputs if v.role == ACTIVATION}
-            if len(parts) == 1:
+            adds_tokens = kind == "concat" and any(BUFFER <= v.role < ACTIVATION for v in node.inputs)
+            if len(parts) == 1 and not adds_tokens:
                 sources[node.outputs[0]] = parts.pop()
-        elif kind == "quantise" and (source := sources.get(node.inputs[0].storage)):
-            marked = replace(source, dtype=node.outputs[0].dtype, base=source)
-            hoisted[position] = replace(node, inputs=(source,), outputs=(marked,))
-        elif position not in term_steps and (step := _before_patches(node, sources)):
-            patches = {
-                layouts.get(v.storage, v.storage) if v.shape == v.storage.shape else v
-                for v in node.inputs
-                if v.stored_elements > 1
-            }
-            if len(patches) > 1:
-                continue  # different copies pair each element with others
-            layouts[node.outputs[0]] = patches.pop() if patches else node.outputs[0]
-            key = (step.op, step.layer, step.outputs[0].dtype, *(value.identity for value in step.inputs))
-            sources[node.outputs[0]] = results.setdefault(key, step.outputs[0])
-            if results[key] is step.outputs[0]:
-                hoisted[position] = step
-    return sources, hoisted
-
-
-def _before_patches(node: Node, sources: dict[Value, Value]) -> Node | None:
-    """The same node on the sources, if it maps patches and lone numbers or finds the extreme of patches."""
-    op = node.op
-    if not isinstance(op, Map | Reduce):
-        return None
-    # An overlapping or expanded view is patches too.
-    copies = [
-        v for v in node.inputs if v.role == ACTIVATION and (v.storage in sources or v.elements > v.storage.elements)
-    ]
-    if not copies or any(value.stored_elements > 1 and value not in copies for value in node.inputs):
-        return None
-    output = node.outputs[0]
-    inputs = tuple(sources.get(value.storage, value.storage) if value in copies else value for value in node.inputs)
-    source = max(inputs, key=lambda value: value.stored_elements)
-    if source.elements > max(value.elements for value in copies) and op.work != FREE:
-        return None  # they hold only a part of it
-    if type(op) is Reduce:
-        if output.elements > 1 or op.work != COMPARE * (copies[0].elements - 1):
-            return None
-        return Node(replace(op, work=COMPARE * (source.elements - 1)), inputs, (replace(output),), node.layer)
-    if output.elements > max(value.elements for value in copies):
-        return None
-    return Node(op, inputs, (tensor(source.shape, output.dtype),), node.layer)
+    return sources
 
 
 def _gather_terms(nodes: tuple[Node, ...], terms: list[Term], sources: dict[Value, Value]) -> dict[Value, _Adder]:
@@ -178,7 +126,7 @@ def _follow_sums(
         constants = [value for value in node.inputs if BLANK < value.role < ACTIVATION]
         is_own = is_open or node.layer == adder.layer
         numbers = [number for number in op.operands if number is not None] if type(op) is Map else []
-        if is_own and (scale := _scale_of_sum(node)):
+        if is_own and (scale := _scale_of_sum(node, is_open and _varies_along_rows(adder))):
             adder.summed, is_open = True, False
             adder.scaled |= abs(scale) != 1
             if type(op) is Contract:
@@ -202,7 +150,12 @@ def _follow_sums(
             unsummed.add(node.outputs[0])
 
 
-def _scale_of_sum(node: Node) -> float | None:
+def _varies_along_rows(adder: _Adder) -> bool:
+    """With one weight a channel, |x - w| is an activation, and a pool after it is just a pool."""
+    return all(min(weight.shape[-1:], weight.storage.shape[-1:]) > (1,) for weight in adder.weights)
+
+
+def _scale_of_sum(node: Node, may_pool: bool) -> float | None:
     """If the node adds up its input, each element once, the number by which it multiplies the sums."""
     op = node.op
     if type(op) is Contract:
@@ -212,7 +165,7 @@ def _scale_of_sum(node: Node) -> float | None:
     if type(op) is not Reduce:
         return None
     terms, sums = node.inputs[0].elements, node.outputs[0].elements
-    if op.kind == "mean" or (op.kind == "pool" and op.work == Work(mul=sums, add=terms - sums)):
+    if op.kind == "mean" or (may_pool and op.kind == "pool" and op.work == Work(mul=sums, add=terms - sums)):
         return sums / max(terms, 1)
     return 1 if op.kind == "sum" else None
 

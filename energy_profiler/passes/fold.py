@@ -82,7 +82,9 @@ def _folded_constants(op: Map, node: Node, data: Value, channels: _Channels) -> 
     constants.remove(data)
     for value in constants:
         along_channels = len(value.shape) >= from_right and value.shape[-from_right] == count
-        is_per_channel = (along_channels and value.stored_elements == count) or count == value.elements == 1
+        is_per_channel = (
+            along_channels and count in (value.elements, value.stored_elements)
+        ) or count == value.elements == 1
         if not (is_per_channel and BUFFER <= value.role < ACTIVATION):
             return None
     return constants

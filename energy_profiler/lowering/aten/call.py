@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from energy_profiler.graph import ACTIVATION, LITERAL, Unknown, Value
-from energy_profiler.lowering.aten import constants, distances, layout, pointwise, products, quantised, spectra, windows
+from energy_profiler.lowering.aten import distances, layout, pointwise, products, quantised, spectra, windows
 from energy_profiler.lowering.aten.rule import Results, Rule, values_in
 from energy_profiler.lowering.builder import Builder, tensor
 
@@ -30,6 +30,7 @@ _OUT_NAMES = {
         ("sort", "topk", "kthvalue", "median", "nanmedian", "mode", "cummax", "cummin"), ("out", "values", "indices")
     ),
 }
+_KEEP_UNIFORM = frozenset({"neg", "mul", "div", "to", "_to_copy", "type_as"})
 
 
 class Operator(Struct, frozen=True):
@@ -60,8 +61,7 @@ def operator(full_name: str) -> Operator:
         or name in products.RULES
         or name in quantised.MARKS
         or name in pointwise.DRAWS
-        or name in ("copy", "fill", "clone", "to", "_to_copy", "type_as", "repeat", "tile")
-        or name in ("repeat_interleave", "pad", "constant_pad_nd", "im2col")
+        or name in ("copy", "fill", "clone", "to", "_to_copy", "type_as", "repeat", "repeat_interleave", "tile")
     )
     rule = _RULES.get(name)
     return Operator(name, full_name, rule, in_place, is_view, is_fill, has_weights, sees_constants, _required(rule))
@@ -86,8 +86,6 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
         args = [*args, *map(kwargs.pop, list(kwargs)[: max(op.required - len(args), 0)])]
     if op.in_place:
         targets = _first(args)
-    if role < ACTIVATION and (live := constants.with_live_state(builder, op.name, args, kwargs)):
-        args, role = live, ACTIVATION
 
     made: Value | Results
     if role < ACTIVATION and not (op.sees_constants and op.rule):
@@ -101,7 +99,8 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
         results += _by_products(results[0], out[len(results) :])
 
     if role < ACTIVATION:
-        results = _as_constants(builder, op, args, kwargs, results, role)
+        builder.worked_offline |= role > LITERAL and not op.is_view
+        results = _as_constants(op, args, kwargs, results)
     if op.is_view:
         for result, source in zip(results, cycle(_first(args))):
             builder.alias(result, source)
@@ -121,21 +120,28 @@ def _by_products(result: Value, like: Results) -> Results:
     return [replace(part, role=result.role, base=result.storage) for part in like]
 
 
-def _as_constants(
-    builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any], results: list[Value], role: int
-) -> list[Value]:
+def _as_constants(op: Operator, args: list[Any], kwargs: dict[str, Any], results: list[Value]) -> list[Value]:
     """The results of a call on constants alone, with what is known of them."""
-    builder.worked_offline |= role > LITERAL and not op.is_view
-    if (fill := constants.fill(op.name, args)) is not None:
+    if op.name in _KEEP_UNIFORM and (fill := _fill(op.name, *map(_number, args[:2]))):
         results = [replace(results[0], fill=fill)]
     recipe = hash((op.name, _recipe(args), _recipe(kwargs.items()) if kwargs else ()))
-    results = [
+    return [
         replace(result, recipe=hash((recipe, position))) if result.role < ACTIVATION else result
         for position, result in enumerate(results)
     ]
-    if results:
-        constants.note_difference(builder, op.name, args, results[0])
-    return results
+
+
+def _fill(name: str, first: float | None, second: float | None = None) -> float | None:
+    """The number in every element of a uniform constant that is cast, negated or scaled."""
+    if name in ("mul", "div"):
+        return (first * second if name == "mul" else first / second) if first and second else None
+    return -first if first and name == "neg" else first
+
+
+def _number(argument: Any) -> float | None:
+    if type(argument) is Value:
+        return argument.storage.fill
+    return argument if isinstance(argument, int | float) else None
 
 
 def _recipe(arguments: Iterable[Any]) -> tuple[Any, ...]:

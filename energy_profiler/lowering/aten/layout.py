@@ -84,12 +84,6 @@ def _interleave(builder: Builder, out: Results, source: Value, repeats: Any = No
     return builder.emit(Move("patches"), values_in((source, repeats)), out[0].shape, out[0].dtype)
 
 
-def _patches(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> Value:
-    if source.storage.fill == 0:  # still the same zeros
-        return builder.view(source, out[0].shape, SELECT)
-    return builder.emit(Move("patches"), (source,), out[0].shape, out[0].dtype)
-
-
 def _copy(builder: Builder, out: Results, target: Value, source: Any, *_: Any, **__: Any) -> Value:
     if type(source) is not Value:
         return _full(builder, [target], target, source)
@@ -117,12 +111,8 @@ def _concat(builder: Builder, out: Results, tensors: list[Value], *_: Any, **__:
     return builder.emit(Move("concat"), parts, out[0].shape, out[0].dtype)
 
 
-def _pad(
-    builder: Builder, out: Results, source: Value, pad: list[int], *how: Any, value: Any = None, **_: Any
-) -> Value:
-    adds_zeros = not value and not any(isinstance(setting, int | float) and setting for setting in how)
-    is_crop = source.role == ACTIVATION and all(amount <= 0 for amount in pad)
-    if is_crop or (adds_zeros and source.storage.fill == 0):
+def _pad(builder: Builder, out: Results, source: Value, pad: list[int], *_: Any, **__: Any) -> Value:
+    if all(amount <= 0 for amount in pad):
         return builder.view(source, out[0].shape, SELECT)
     return builder.emit(Move("pad"), (source,), out[0].shape, out[0].dtype)
 
@@ -205,8 +195,8 @@ def _new_full(builder: Builder, out: Results, like: Any, size: Any, fill_value: 
     return _full(builder, out, like, fill_value)
 
 
-def _filled_with(number: int) -> Rule:
-    return lambda builder, out, *_, **__: _full(builder, out, None, number)
+def _ones(builder: Builder, out: Results, *_: Any, **__: Any) -> Value:
+    return _full(builder, out, None, 1)
 
 
 def _random(builder: Builder, out: Results, *_: Any, **__: Any) -> Value:
@@ -242,9 +232,12 @@ VIEWS = table(
 
 # A tensor argument lends them only its shape and dtype.
 FILLS = table(
-    ("empty empty_like new_empty empty_strided new_empty_strided empty_permuted scalar_tensor", _new(BLANK)),
-    ("zeros zeros_like new_zeros zero", _filled_with(0)),
-    ("ones ones_like new_ones", _filled_with(1)),
+    (
+        "empty zeros empty_like zeros_like new_empty new_zeros empty_strided new_empty_strided empty_permuted "
+        "scalar_tensor zero",
+        _new(BLANK),
+    ),
+    ("ones ones_like new_ones", _ones),
     ("full full_like", _full),
     ("new_full", _new_full),
     ("rand randn randint randperm rand_like randn_like randint_like", _random),
@@ -270,7 +263,7 @@ RULES = {
             "replication_pad1d replication_pad2d replication_pad3d",
             _pad,
         ),
-        ("im2col", _patches),
+        ("im2col", _move("patches")),
         ("repeat_interleave", _interleave),
         ("repeat tile", _repeat),
         (
