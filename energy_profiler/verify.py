@@ -91,7 +91,7 @@ def _bytes_to_run(module: nn.Module, graph: Graph) -> int:
 
 def _swap_tensors(modules: list[nn.Module], snapshot: state.Snapshot) -> None:
     """fvcore really runs the model, so it gets CPU copies of the tensors."""
-    real.swap_in_cpu_copies(modules)
+    real.swap_tensors(modules, real.cpu_copy)
     # Tensors in a module's lists and plain objects stay where they are, so their contents are saved.
     for module in modules:
         own = (private.own_parameters(module), private.own_buffers(module))

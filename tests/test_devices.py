@@ -11,6 +11,7 @@ from nets import Net, counted
 from torch import nn
 
 import energy_profiler as ep
+from energy_profiler.capture import real
 from energy_profiler.nn import Adder2d
 
 # The simulated device becomes the accelerator of the whole process, so it gets a process of its own.
@@ -289,6 +290,20 @@ def test_a_wrong_input_is_refused_in_a_line(device):
     with pytest.raises(ep.ProfileError, match=r"layer 'fc' \(Linear\) rejects the input"):
         ep.profile(model, (2, 7))
     assert condition(model, device) == before
+
+
+def test_a_wrong_input_is_refused_without_making_up_weights(monkeypatch):
+    def forward(m, x):
+        assert x.shape[1] == 64, "wrong width"
+        return m.fc(x)
+
+    made = []
+    monkeypatch.setattr(real, "initialised", lambda weight: made.append(weight.shape) or torch.ones(weight.shape))
+    model = Net(forward, fc=nn.Linear(64, 64, bias=False, device="meta"))
+    model.register_buffer("links", torch.eye(3).to_sparse())
+    with pytest.raises(ep.ProfileError, match="wrong width"):
+        ep.profile(model, (1, 63))
+    assert made == []
 
 
 def test_autocast_keeps_no_weight_from_the_recorded_pass():

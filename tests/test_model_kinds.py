@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import dataclasses
+import pickle
 import subprocess
 import sys
 from collections import namedtuple
@@ -230,11 +231,63 @@ def test_parameters_are_counted_once_wherever_they_are():
         (Net(lambda m, x: x.transpose(0, 1).view(-1)), (3, 4)),
         (Net(lambda m, x: m.table(torch.arange(x.shape[1])), table=nn.Embedding(8, 1024)), (1, 9)),
         (nn.Linear(4, 4), "1x4:float16"),
+        # One channel that came last keeps the convolution's output channels last.
+        (
+            Net(
+                lambda m, x: m.conv(x.permute(0, 3, 1, 2) * m.gain).view(2, -1),
+                conv=nn.Conv2d(1, 4, 3),
+                gain=torch.ones(1, 1, 1),
+            ),
+            (2, 32, 32, 1),
+        ),
     ],
 )
 def test_what_pytorch_rejects_is_rejected(model, shape):
     with pytest.raises(ep.ProfileError, match="rejects the input"):
         ep.profile(model, shape)
+
+
+def reraises(m, x):
+    try:
+        return m.inner(x)
+    except RuntimeError as error:
+        raise ValueError("bad size") from error
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (lambda: Net(reraises, inner=nn.Sequential(nn.Linear(4, 4))), r"layer 'inner.0' \(Linear\) rejects"),
+        (lambda: torch.jit.script(nn.Sequential(nn.Linear(4, 4))), "it takes 4 features, but got 5"),
+        (lambda: torch.jit.trace(nn.Linear(4, 4), torch.ones(1, 4)), "it takes 4 features, but got 5"),
+    ],
+)
+def test_a_refusal_names_the_layer_and_the_cause(build, words):
+    with pytest.raises(ep.ProfileError, match=words):
+        ep.profile(build(), (1, 5))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda lstm: pickle.loads(pickle.dumps(lstm))])
+def test_a_layer_copied_in_forward_runs_as_the_copy(duplicate):
+    def forward(m, x):
+        twin = duplicate(m.lstm)
+        twin.batch_first = True
+        return m.fc(twin(x)[1][0])  # one final state, where the original has five
+
+    totals = counted(Net(forward, lstm=nn.LSTM(8, 8), fc=nn.Linear(8, 2)), (1, 5, 8))
+    assert totals.macs == 5 * 4 * 8 * 16 + 8 * 2
+
+
+def test_a_lazy_recurrent_layer():
+    class LazyGRU(nn.modules.lazy.LazyModuleMixin, nn.GRU):
+        def initialize_parameters(self, x):
+            self.input_size = x.shape[-1]
+            self.weight_ih_l0.materialize((24, self.input_size))
+
+    model = LazyGRU(1, 8)
+    model.weight_ih_l0 = nn.UninitializedParameter()
+    assert counted(model, (3, 1, 5)).macs == 3 * 24 * (5 + 8)
+    assert model.has_uninitialized_params()
 
 
 def test_limits(monkeypatch):

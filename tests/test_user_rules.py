@@ -41,6 +41,12 @@ def test_a_rule_for_a_module_replaces_all_inside_it():
     assert (report.totals.flash_bytes, report.totals.peak_ram_bytes) == (4 * (500 + 202 + 9), 4 * 5 * (4 + 2))
 
 
+def test_a_rule_for_a_module_leaves_the_work_of_its_forward_hook():
+    model = nn.Sequential(Binary(nn.Linear(4, 2)))
+    model[0].register_forward_hook(lambda module, args, output: output.exp())
+    assert operations(counted(model, (5, 4), rules={Binary: lambda call: ep.Work(add=7)})) == (0, 7, 0, 10)
+
+
 @pytest.mark.parametrize(
     "rules",
     [

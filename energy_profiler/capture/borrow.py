@@ -80,10 +80,14 @@ def _started_accelerator() -> Any:
 def _prepare(module: nn.Module) -> None:
     if isinstance(module, nn.DataParallel):
         module.device_ids = []
-    elif isinstance(module, nn.RNNBase):  # on CUDA this moves the weights, with an operator that only it has
-        vars(module)["flatten_parameters"] = lambda: None
-    else:
+    if isinstance(module, nn.RNNBase) and not all(weight.is_cpu for weight in module.parameters()):
+        vars(module)["flatten_parameters"] = _leave_weights_in_place
+    if isinstance(module, nn.modules.lazy.LazyModuleMixin):
         _renew_lazy_tensors(module)
+
+
+def _leave_weights_in_place() -> None:
+    """On CUDA, ``flatten_parameters`` moves the weights, with an operator that only that device has."""
 
 
 def evaluation_mode(modules: list[nn.Module]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -52,10 +52,13 @@ def capture(
         on_meta = any(item.is_meta for item in held)
         # On a GPU even a shape rule's verdict is in doubt, since autocast converts the weights alone.
         certain = all(item.is_cpu for item in held) or (on_meta and isinstance(error.__cause__, Rejected))
-        if certain or sum(item.nbytes for item in held) > real.MAX_REAL_BYTES:
+        if certain or sum(item.numel() * item.element_size() for item in held) > real.MAX_REAL_BYTES:
             raise
+    with borrowed(modules), suppress(NeedsValues):  # blank weights cost nothing, and a wrong input fails again
+        real.swap_tensors(modules, real.blank_copy)
+        record(module, args, kwargs, rules, with_values=False)
     with borrowed(modules):
-        real.swap_in_cpu_copies(modules)
+        real.swap_tensors(modules, real.cpu_copy)
         graph = _capture_in_place(module, args, kwargs, rules, confirm_errors)
     note = "The model does not run with its weights on the meta device, so it was given made-up ones."
     return replace(graph, assumptions=(*graph.assumptions, note)) if on_meta else graph
@@ -108,9 +111,8 @@ def record(
         recorder = Recorder(builder, tracker, layers, snapshot, rules, with_values)
         positional, named = map_tensors((args, kwargs), stand_in)
         recorder.outside.makes_inputs = not inputs
-        layers.follow()
         try:
-            with _module_rules(rules, builder, tracker), recorder:
+            with layers.following(rules, tracker), recorder:
                 evaluation_mode(layers.modules)
                 output = module(*positional, **named)
         except (ProfileError, RecursionError):
@@ -118,7 +120,11 @@ def record(
         except (Exception, SystemExit) as error:  # the model's exit status would pass for ours
             if recorder.needed_values:  # TorchScript turns every exception into its own
                 raise NeedsValues from error
-            raise InputRejected(_rejection(builder, layers.raiser(error), inputs, error)) from error
+            is_mute = str(error).rstrip().endswith("RuntimeError:")  # and drops their words
+            cause = recorder.error if is_mute and recorder.error else error
+            if isinstance(cause, ProfileError):
+                raise cause from None
+            raise InputRejected(_rejection(builder, layers.raiser(error), inputs, cause)) from cause
         if recorder.needed_values:
             raise NeedsValues
         if with_values:
@@ -134,14 +140,6 @@ def record(
         return record(module, args, kwargs, rules, with_values, carried | stateful)
     held = [value for value in tracker.found if value.role == ACTIVATION] if carried else []
     return builder.finish(inputs + held, outputs + held)
-
-
-def _module_rules(rules: Rules, builder: Builder, tracker: Tracker) -> AbstractContextManager[None]:
-    if not rules.modules:
-        return nullcontext()
-    from energy_profiler.capture.module_rules import applying
-
-    return applying(rules, builder, tracker)
 
 
 def _carried_state(builder: Builder, tracker: Tracker, snapshot: state.Snapshot) -> set[int]:
@@ -160,9 +158,12 @@ def _rejection(builder: Builder, layer: str, inputs: list[Value], error: BaseExc
     where = "the model" if layer == ROOT_LAYER else f"layer {layer!r} ({builder.layer_types[layer]})"
     given = " and ".join(shape_text(value.shape) for value in inputs[:4]) or "without tensors"
     if isinstance(error, SystemExit):
-        return f"{where} exits ({first_line(error)}) on the input {given}; remove that call, or check --input"
-    # TorchScript puts the cause last, after its own traceback.
+        status = first_line(error) if error.code else 0
+        return f"{where} exits ({status}) on the input {given}; remove that call, or check --input"
     text = str(error).strip()
+    if "OpaqueTensorImpl" in text:
+        return f"{where} hides its work in MKL-DNN tensors; profile it as it was before optimize_for_inference"
+    # TorchScript puts the cause last, after its own traceback.
     reason = text.rpartition("\n")[2] if "TorchScript" in text else first_line(error)
     if not isinstance(error, RuntimeError | ValueError) and str(error):
         reason = f"{type(error).__name__}: {reason}"

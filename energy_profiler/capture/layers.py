@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_forward_hook
 
 from energy_profiler.capture import private
+from energy_profiler.capture.infer import substitute
 from energy_profiler.capture.layout import dtype_name
+from energy_profiler.capture.structure import tensors_in
 from energy_profiler.capture.tracker import Tracker
 from energy_profiler.graph import PARAMETER, ROOT_LAYER
 from energy_profiler.lowering.aten.rule import values_in
 from energy_profiler.lowering.builder import Builder
+from energy_profiler.lowering.custom import Rules
 
 # Children that are only a way to store their parent's weights.
 _STORAGE = frozenset({"parametrizations", "_packed_params", "_all_weight_values"})
@@ -29,6 +34,7 @@ class Layers:
         self.modules: list[nn.Module] = []
         self.names: dict[int, str] = {}
         self._running: nn.Module | None = None
+        self._first_node = 0  # of the running call
         self._failure: tuple[BaseException | None, str] = (None, ROOT_LAYER)
         self._owners: dict[int, nn.Module] | None = None
         self._walk(root)
@@ -55,27 +61,48 @@ class Layers:
         if isinstance(root, torch.jit.ScriptModule):
             types.update({names[id(m)]: getattr(m, "original_name", "") for m in self.modules})
 
-    def follow(self) -> None:
-        """Keep the builder's layer up to date. It changes the modules, so call it only where that is undone."""
+    @contextmanager
+    def following(self, rules: Rules, tracker: Tracker) -> Iterator[None]:
+        """Keep the builder's layer up to date, and apply the user's rules for modules. For a borrowed model."""
         builder, names = self._builder, self.names
         thread, this_thread = threading.get_ident(), threading.get_ident
 
-        def call(module: nn.Module, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             if this_thread() != thread:
-                builder.list_unseen("a layer run in another thread")
-                return run(*args, **kwargs)
-            caller, calling = builder.layer, self._running
-            builder.layer, self._running = names.get(id(module), caller), module
+                if id(module) in names:
+                    builder.list_unseen("a layer run in another thread")
+                return run(module, *args, **kwargs)
+            caller = builder.layer, self._running, self._first_node
+            builder.layer, self._running, self._first_node = (
+                names.get(id(module), caller[0]),
+                module,
+                len(builder.nodes),
+            )
             try:
-                return run(*args, **kwargs)
+                return run(module, *args, **kwargs)
             except BaseException as error:
-                if self._failure[0] is not error:
-                    self._failure = (error, builder.layer)
+                known, layer = self._failure
+                is_known = known is not None and known in (error, error.__cause__)
+                self._failure = (error, layer if is_known else builder.layer)
                 raise
             finally:
-                builder.layer, self._running = caller, calling
+                builder.layer, self._running, self._first_node = caller
 
-        private.intercept_calls(self.modules, call)
+        def apply_rule(module: nn.Module, args: Any, output: Any) -> None:
+            """A global hook runs before the module's own, whose work the rule does not cover."""
+            if this_thread() == thread and module is self._running and (rule := rules.for_module(module)):
+                arguments = substitute(args, torch.Tensor, lambda item: tracker.track(item).value)
+                results = [tracker.track(item).value for item in tensors_in(output)]
+                rules.replace_nodes(builder, self._first_node, rule, module, arguments, results)
+
+        run = private.module_call()
+        private.uncompile(self.modules)
+        with register_module_forward_hook(apply_rule) if rules.modules else nullcontext():
+            private.set_module_call(call)
+            try:
+                yield
+            finally:
+                private.set_module_call(run)
 
     def raiser(self, error: BaseException) -> str:
         """The innermost layer that the error came out of."""

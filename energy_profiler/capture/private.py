@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
 from typing import Any
 
 import torch
@@ -96,10 +95,19 @@ def decompose(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return func.decompose(*args, **kwargs)
 
 
-def intercept_calls(modules: Iterable[nn.Module], wrapper: Callable[..., Any]) -> None:
-    """Turn ``module(...)`` into ``wrapper(module, run, ...)``. Hooks would put every call on a slower path."""
+def module_call() -> Callable[..., Any]:
+    """What runs any module and its hooks. Wrapping it is quicker than global hooks, which take a slower path."""
+    return nn.Module._call_impl
+
+
+def set_module_call(call: Callable[..., Any]) -> None:
+    nn.Module._call_impl = call  # type: ignore[method-assign]
+
+
+def uncompile(modules: Iterable[nn.Module]) -> None:
+    """Undo ``module.compile()``, which would bypass ``module_call``."""
     for module in modules:
-        module.__dict__["_compiled_call_impl"] = partial(wrapper, module, module._call_impl)
+        module.__dict__.pop("_compiled_call_impl", None)
 
 
 def children(module: nn.Module) -> dict[str, nn.Module | None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -51,6 +51,12 @@ def cpu_copy(tensor: Tensor) -> Tensor:
     return initialised(tensor) if tensor.is_meta else tensor.detach().to(CPU, copy=True)
 
 
+def blank_copy(tensor: Tensor) -> Tensor:
+    """A matrix or kernel gets untouched memory, which costs nothing."""
+    is_weight = tensor.is_floating_point() and tensor.dim() > 1
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=CPU) if is_weight else cpu_copy(tensor)
+
+
 def held_tensors(modules: list[nn.Module]) -> Iterator[tuple[dict[str, Any], str, Tensor]]:
     """Each parameter, buffer and tensor attribute, after the dict that holds it and its name there."""
     for module in modules:
@@ -60,12 +66,12 @@ def held_tensors(modules: list[nn.Module]) -> Iterator[tuple[dict[str, Any], str
                     yield held, name, item
 
 
-def swap_in_cpu_copies(modules: list[nn.Module]) -> None:
+def swap_tensors(modules: list[nn.Module], copy: Callable[[Tensor], Tensor]) -> None:
     """For a borrowed model, which gets its own tensors back afterwards."""
 
     @cache  # tied weights stay tied
     def twin(tensor: Tensor) -> Tensor:
-        data = cpu_copy(tensor)
+        data = copy(tensor)
         return nn.Parameter(data, requires_grad=False) if isinstance(tensor, nn.Parameter) else data
 
     for held, name, item in held_tensors(modules):

@@ -84,6 +84,7 @@ class Recorder(private.DispatchMode):
         self.real = RealTensors(self.tracker, snapshot)
         self.outside = Outside(builder)
         self.needed_values = False
+        self.error: Exception | None = None  # the last that an operator raised
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call = _calls.get(id(func)) or _describe(func)
@@ -94,6 +95,9 @@ class Recorder(private.DispatchMode):
             return self._record(call, args, kwargs)
         except NeedsValues:
             self.needed_values = True
+            raise
+        except Exception as error:
+            self.error = error
             raise
 
     def _record(self, call: _Call, args: Any, kwargs: dict[str, Any]) -> Any:

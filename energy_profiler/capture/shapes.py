@@ -6,7 +6,7 @@ Rejected where PyTorch certainly would, or returns None to leave an unusual call
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from math import floor, inf, prod
 from operator import gt
@@ -432,21 +432,22 @@ def _elementwise(source: Layout, *settings: Any, **named: Any) -> Layout | None:
     """The commonest elementwise calls, for which even a miniature is too slow."""
     if named or type(source) is not Layout or source.dtype not in _USUAL_FLOATS or not source.is_contiguous:
         return None
-    shape = source.shape
     for setting in settings:
-        if type(setting) is not Layout:
-            if not _holds(source.dtype, setting):
-                return None
-        elif setting != source:
-            shape = broadcast(shape, setting.shape)
-            fits = all(size in (1, whole) for own in (source, setting) for size, whole in _from_right(own.shape, shape))
-            if not (fits and setting.dtype == source.dtype and setting.is_contiguous) or 0 in shape:
-                return None
-    return source if shape == source.shape else dense(shape, source.dtype)
+        if type(setting) is Layout and setting != source:
+            return _broadcast(source, setting) if len(settings) == 1 else None
+        if type(setting) is not Layout and not _holds(source.dtype, setting):
+            return None
+    return source
 
 
-def _from_right(first: Sequence[int], second: Sequence[int]) -> Iterator[tuple[int, int]]:
-    return zip(reversed(first), reversed(second), strict=False)
+def _broadcast(first: Layout, second: Layout) -> Layout | None:
+    """Even the stride of an axis of size 1 can decide the result's format, so both must be plainly dense."""
+    shape = broadcast(first.shape, second.shape)
+    for operand in (first, second):
+        fits = all(size in (1, whole) for size, whole in zip(operand.shape[::-1], shape[::-1], strict=False))
+        if not fits or 0 in shape or operand != dense(operand.shape, first.dtype):
+            return None
+    return first if shape == first.shape else dense(shape, first.dtype)
 
 
 def _recurrent(data: Layout, states: Any, weights: Any, *settings: Any) -> tuple[Layout, ...] | None:
