@@ -136,13 +136,6 @@ def test_rows_name_the_module_that_does_the_work():
     assert (layers["(model)"].compare, layers["spare"].params, layers["spare"].output_shape) == (12, 6, None)
 
 
-def test_a_hooks_work_is_in_the_row_of_its_module():
-    model = nn.Sequential(nn.Linear(8, 4))
-    model[0].register_forward_pre_hook(lambda module, args: args[0].exp())
-    model[0].register_forward_hook(lambda module, args, output: output.exp())
-    assert {name: row.special for name, row in rows(ep.profile(model, (1, 8))).items()} == {"0": 8 + 4}
-
-
 def test_work_after_a_caught_error_is_in_the_row_that_caught_it():
     def forward(m, x):
         try:

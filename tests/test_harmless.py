@@ -65,7 +65,7 @@ def switches():
         gc.isenabled(),
         torch.backends.mha.get_fastpath_enabled(),
         torch._C._get_graph_executor_optimize(),
-        nn.Module._call_impl,
+        len(module_globals._global_forward_hooks_always_called),
         len(module_globals._global_forward_hooks) + len(module_globals._global_forward_pre_hooks),
     )
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules.module import register_module_forward_hook
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from energy_profiler.capture import private
 from energy_profiler.capture.infer import substitute
@@ -33,8 +34,7 @@ class Layers:
         self._builder = builder
         self.modules: list[nn.Module] = []
         self.names: dict[int, str] = {}
-        self._running: nn.Module | None = None
-        self._first_node = 0  # of the running call
+        self._running: list[tuple[nn.Module, str, int]] = []  # each with its caller's layer and its first node
         self._failure: tuple[BaseException | None, str] = (None, ROOT_LAYER)
         self._owners: dict[int, nn.Module] | None = None
         self._walk(root)
@@ -63,54 +63,49 @@ class Layers:
 
     @contextmanager
     def following(self, rules: Rules, tracker: Tracker) -> Iterator[None]:
-        """Keep the builder's layer up to date, and apply the user's rules for modules. For a borrowed model."""
-        builder, names = self._builder, self.names
+        """Keep the builder's layer up to date, and apply the user's rules for modules.
+
+        Global hooks leave the model alone and suit scripted modules. Wrapping calls is a little quicker, but a
+        copied module would keep its original's wrapper, and Python 3.13 stops caching a class that keeps changing.
+        """
+        builder, names, running = self._builder, self.names, self._running
         thread, this_thread = threading.get_ident(), threading.get_ident
+        callers_error = sys.exception()  # profile() may be called from a handler
 
-        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if this_thread() != thread:
-                if id(module) in names:
-                    builder.list_unseen("a layer run in another thread")
-                return run(module, *args, **kwargs)
-            caller = builder.layer, self._running, self._first_node
-            builder.layer, self._running, self._first_node = (
-                names.get(id(module), caller[0]),
-                module,
-                len(builder.nodes),
-            )
-            try:
-                return run(module, *args, **kwargs)
-            except BaseException as error:
-                known, layer = self._failure
-                is_known = known is not None and known in (error, error.__cause__)
-                self._failure = (error, layer if is_known else builder.layer)
-                raise
-            finally:
-                builder.layer, self._running, self._first_node = caller
+        def enter(module: nn.Module, args: Any) -> None:
+            if this_thread() == thread:
+                running.append((module, builder.layer, len(builder.nodes)))
+                builder.layer = names.get(id(module), builder.layer)
+            elif id(module) in names:
+                builder.list_unseen("a layer run in another thread")
 
-        def apply_rule(module: nn.Module, args: Any, output: Any) -> None:
-            """A global hook runs before the module's own, whose work the rule does not cover."""
-            if this_thread() == thread and module is self._running and (rule := rules.for_module(module)):
-                arguments = substitute(args, torch.Tensor, lambda item: tracker.track(item).value)
-                results = [tracker.track(item).value for item in tensors_in(output)]
-                rules.replace_nodes(builder, self._first_node, rule, module, arguments, results)
+        def leave(module: nn.Module, args: Any, output: Any) -> None:
+            if this_thread() == thread and running and running[-1][0] is module:
+                _, caller, first_node = running.pop()
+                if output is None and (error := sys.exception()) and error is not callers_error:
+                    self._note_failure(error)
+                elif rules.modules and (rule := rules.for_module(module)):
+                    arguments = substitute(args, torch.Tensor, lambda item: tracker.track(item).value)
+                    results = [tracker.track(item).value for item in tensors_in(output)]
+                    rules.replace_nodes(builder, first_node, rule, module, arguments, results)
+                builder.layer = caller
 
-        run = private.module_call()
-        private.uncompile(self.modules)
-        with register_module_forward_hook(apply_rule) if rules.modules else nullcontext():
-            private.set_module_call(call)
-            try:
-                yield
-            finally:
-                private.set_module_call(run)
+        with register_module_forward_pre_hook(enter), register_module_forward_hook(leave, always_call=True):
+            yield
+
+    def _note_failure(self, error: BaseException) -> None:
+        known, layer = self._failure
+        is_known = known is not None and known in (error, error.__cause__)
+        self._failure = (error, layer if is_known else self._builder.layer)
 
     def raiser(self, error: BaseException) -> str:
         """The innermost layer that the error came out of."""
-        return self._failure[1] if self._failure[0] is error else ROOT_LAYER
+        self._note_failure(error)
+        return self._failure[1]
 
     def layer_of_weights(self, args: Any) -> str | None:
         """The layer that owns the weights of a call, if it is a child that is not itself called."""
-        current = self._running
+        current = self._running[-1][0] if self._running else None
         if current is None or not private.children(current):
             return None
         if self._owners is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -93,21 +93,6 @@ def decompose(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
         return func._op_dk(_COMPOSITE, *args, **kwargs)
     return func.decompose(*args, **kwargs)
-
-
-def module_call() -> Callable[..., Any]:
-    """What runs any module and its hooks. Wrapping it is quicker than global hooks, which take a slower path."""
-    return nn.Module._call_impl
-
-
-def set_module_call(call: Callable[..., Any]) -> None:
-    nn.Module._call_impl = call  # type: ignore[method-assign]
-
-
-def uncompile(modules: Iterable[nn.Module]) -> None:
-    """Undo ``module.compile()``, which would bypass ``module_call``."""
-    for module in modules:
-        module.__dict__.pop("_compiled_call_impl", None)
 
 
 def children(module: nn.Module) -> dict[str, nn.Module | None]:
