@@ -260,6 +260,11 @@ def test_a_second_model_does_not_take_over_a_baseline(cli):
     assert cli("check m.pt --baseline all.json --max macs=+5%")[0] == 1
 
 
+def test_a_missing_baseline_still_tells_the_absolute_limits(cli):
+    status, text = cli("check m.pt --baseline gone.json --max macs=1 --max ram=+5%")
+    assert (status, "is missing" in text, "Costliest macs" in text, " 0 1,000" in text) == (2, True, True, True), text
+
+
 def test_a_model_that_exits_does_not_set_the_status(cli):
     Path("quits.py").write_text("import sys, torch\nclass Net(torch.nn.Module):\n    def forward(self, x): sys.exit(0)")
     status, text = cli("check quits.py:Net m.pt --input 1x100 --max macs=1")
