@@ -12,7 +12,7 @@ from msgspec import Struct
 from energy_profiler.budget.limits import Budget, Limit, metric_name, parse_limit
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import expand_targets, read_toml
-from energy_profiler.hardware.table import FLAG, TEXT, TEXTS, VERSION, Kind, Table
+from energy_profiler.hardware.table import FLAG, TEXT, TEXTS, Kind, Table
 from energy_profiler.inputs import Input, parse_input
 from energy_profiler.passes.what_if import combined
 from energy_profiler.readers import beside, is_library
@@ -76,8 +76,7 @@ def _section(document: dict[str, Any], path: Path) -> Table:
 
 
 def _jobs(config: Table, folder: Path) -> list[Job]:
-    if (schema := config.get("schema", VERSION, SCHEMA)) > SCHEMA:
-        raise ProfileError(f"schema is {schema}, but this version reads {SCHEMA}; upgrade energy-profiler")
+    config.check_schema(SCHEMA)
     config.allow(_TOP_KEYS)
     _check_values(config)
     layers: dict[str, list[Table]] = {}

@@ -82,8 +82,7 @@ def described(arguments: Arguments) -> list[Input]:
 
 def own_inputs(module: nn.Module) -> tuple[Input, ...]:
     """The size that a module says it takes, in one of the ways that model libraries do."""
-    while wrapped := private.wrapped_child(module):
-        module = getattr(module, wrapped)
+    module = private.unwrapped(module)
     if shapes := as_inputs(getattr(module, "input_shape", None)):
         return tuple(replace(shape, source="architecture") for shape in shapes if len(shape.shape) > 1)
     timm_config = getattr(module, "pretrained_cfg", None)

@@ -127,9 +127,10 @@ def record(
             raise InputRejected(_rejection(builder, layers.raiser(error), inputs, cause)) from cause
         if recorder.needed_values:
             raise NeedsValues
+        returned = tensors_in(output)
         if with_values:
-            recorder.outside.note_writes(map(tracker.track, tensors_in(output)))
-        outputs = [tracker.track(item).value for item in tensors_in(output)]
+            recorder.outside.note_writes(map(tracker.track, returned))
+        outputs = [tracker.track(item).value for item in returned]
         layers.count_parameters(tracker)
         if recorder.outside.has_seen_values:
             layers.hold_unread_parameters(tracker)

@@ -114,6 +114,12 @@ def wrapped_child(module: nn.Module) -> str | None:
     return "_orig_mod" if type(module).__name__ == "OptimizedModule" else None
 
 
+def unwrapped(module: nn.Module) -> nn.Module:
+    while child := wrapped_child(module):
+        module = getattr(module, child)
+    return module
+
+
 def script_attributes(module: torch.jit.ScriptModule) -> dict[str, Any]:
     """The attributes of a scripted module, which live in C++."""
     kept = module._c

@@ -39,7 +39,7 @@ def made_up(shape: Any, dtype: torch.dtype) -> Tensor:
 def input_copy(given: Tensor | Input) -> Tensor:
     if isinstance(given, Input):
         return made_up(given.shape, getattr(torch, given.dtype or ""))
-    return made_up(given.shape, given.dtype) if given.is_meta else given.detach().to(CPU, copy=True)
+    return made_up(given.shape, given.dtype) if given.is_meta else cpu_copy(given)
 
 
 def check_indices(indices: Tensor, rows: int) -> None:

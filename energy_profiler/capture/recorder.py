@@ -127,7 +127,7 @@ class Recorder(private.DispatchMode):
         if reads_values or not (call.plain or self._can_skip(call, args)):
             raise NeedsValues
 
-        results = _remembered.get(key) or self._infer(call, args, kwargs, key)
+        results = self._infer(call, args, kwargs, key)
         if op.is_fill and results.like[0].elements <= _MAX_REAL_TABLE and not call.written:
             return self._compute(call, substitute(args, Tensor, _same_layout), kwargs, values, named, role)
         outputs = self._lower(op, args, values, named, results.like, role)
@@ -144,7 +144,7 @@ class Recorder(private.DispatchMode):
             check_size(int(8 * (stop - start) / (step or 1)))
         elif call.plain and (call.op.is_fill or call.op.name in SIZE_AGNOSTIC or call.op.name in shapes.RULES):
             with suppress(NeedsValues, RuntimeError, IndexError):
-                results = _remembered.get(key) or self._infer(call, args, kwargs, key)
+                results = self._infer(call, args, kwargs, key)
                 check_size(sum(layout.elements * layout.dtype.itemsize for layout in results.layouts))
 
     def _can_skip(self, call: _Call, args: Any) -> bool:
@@ -157,7 +157,9 @@ class Recorder(private.DispatchMode):
         return True
 
     def _infer(self, call: _Call, args: Any, kwargs: dict[str, Any], key: Any) -> _Results:
-        """The results' layouts, which are then remembered under ``key``."""
+        """The results' layouts, worked out once for each ``key``."""
+        if results := _remembered.get(key):
+            return results
         layouts_of = self.tracker.layouts
         named = dict(zip(kwargs, layouts_of(kwargs.values()), strict=True)) if kwargs else kwargs
         structure = result_layouts(call.func, call.op, layouts_of(args), named)

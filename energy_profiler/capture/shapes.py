@@ -17,7 +17,7 @@ import torch
 from energy_profiler.capture.layout import Layout, dense, dtype_name
 from energy_profiler.inputs import shape_text
 from energy_profiler.lowering.aten.rule import per_axis
-from energy_profiler.lowering.contractions import broadcast
+from energy_profiler.lowering.contractions import broadcast, stretches
 
 ShapeRule = Callable[..., Layout | tuple[Layout, ...] | None]
 
@@ -444,8 +444,7 @@ def _broadcast(first: Layout, second: Layout) -> Layout | None:
     """Even the stride of an axis of size 1 can decide the result's format, so both must be plainly dense."""
     shape = broadcast(first.shape, second.shape)
     for operand in (first, second):
-        fits = all(size in (1, whole) for size, whole in zip(operand.shape[::-1], shape[::-1], strict=False))
-        if not fits or 0 in shape or operand != dense(operand.shape, first.dtype):
+        if not stretches(operand.shape, shape) or 0 in shape or operand != dense(operand.shape, first.dtype):
             return None
     return first if shape == first.shape else dense(shape, first.dtype)
 

@@ -7,7 +7,7 @@ import msgspec
 
 from energy_profiler import units
 from energy_profiler.errors import ProfileError
-from energy_profiler.hardware.table import COUNT, FLAG, PRICE, SHARE, TEXTS, VERSION, Table, one_line, suggest
+from energy_profiler.hardware.table import COUNT, FLAG, PRICE, SHARE, TEXTS, Table, one_line, suggest
 from energy_profiler.hardware.target import Accuracy, Activations, Figure, Hardware, Memory, PerOperation
 from energy_profiler.workload import KINDS, Workload
 
@@ -22,10 +22,7 @@ _PICO = 1e12
 
 def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
     """A profile that is about to be calibrated need not be ``whole``, and has no default dtype."""
-    # A newer file may have keys that we do not know, so its version is the first thing to look at.
-    schema = file.get("schema", VERSION, SCHEMA)
-    if schema > SCHEMA:
-        raise ProfileError(f"schema is {schema}, but this version reads {SCHEMA}; upgrade energy-profiler")
+    file.check_schema(SCHEMA)
     sections = (
         "sources",
         "operations",

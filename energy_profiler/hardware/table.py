@@ -54,6 +54,11 @@ class Table:
                     f"unknown key {self.key(name)}; {suggest(name, names)}the keys allowed there are {', '.join(names)}"
                 )
 
+    def check_schema(self, newest: int) -> None:
+        """A newer file may have keys that we do not know, so its version is the first thing to look at."""
+        if (schema := self.get("schema", VERSION, newest)) > newest:
+            raise ProfileError(f"schema is {schema}, but this version reads {newest}; upgrade energy-profiler")
+
     def get(self, name: str, kind: Kind, default: Any = None) -> Any:
         if name not in self:
             if default is None:

@@ -23,6 +23,11 @@ def broadcast(*shapes: Shape) -> Shape:
     return tuple(0 if 0 in sizes else max(sizes) for sizes in columns)[::-1]
 
 
+def stretches(shape: Shape, result: Shape) -> bool:
+    """Whether ``shape`` can be an operand of a broadcast with this result."""
+    return all(size in (1, whole) for size, whole in zip(shape[::-1], result[::-1], strict=False))
+
+
 def _contract(builder: Builder, op: Contract, inputs: tuple[Value, ...], shape: Shape, dtype: str) -> Value:
     # A recurrent layer's zero first state is constant, but the deployed loop multiplies it like any other.
     first_state = inputs[0].role + inputs[1].role == BLANK + PARAMETER and BLANK in (

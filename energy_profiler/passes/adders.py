@@ -26,7 +26,7 @@ from energy_profiler.graph import (
 )
 from energy_profiler.lowering.elementwise import FREE, MUL
 from energy_profiler.passes.l1_terms import Term, l1_terms
-from energy_profiler.passes.patch_functions import move_patch_functions
+from energy_profiler.passes.patch_functions import move_patch_functions, unread_copies
 
 
 @dataclass(eq=False)
@@ -59,11 +59,12 @@ def find_adders(graph: Graph) -> Graph:
     kept = [node for position, node in enumerate(nodes) if position not in removed]
     left = replace(graph, nodes=tuple(kept)).readers()
     left.update(adder.source for adder in summed)
-    for position, node in reversed(list(enumerate(nodes))):
-        patches = node.outputs[0] if node.outputs else None
-        if patches in sources and readers[patches] and not left[patches] and position not in removed:
-            removed.add(position)
-            left.subtract(value.storage for value in node.inputs)
+    copies = [
+        position
+        for position, node in enumerate(nodes)
+        if node.outputs and node.outputs[0] in sources and readers[node.outputs[0]] and position not in removed
+    ]
+    removed |= unread_copies(nodes, copies, left)
 
     starts = {min(adder.steps): adder for adder in summed}
     rebuilt: list[Node] = []

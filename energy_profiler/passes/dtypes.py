@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from energy_profiler.graph import FLOATS, Contract, Graph, Map, Value
+from energy_profiler.graph import FLOATS, Contract, Graph, Map, Node, Value
 
 
 def apply_quantise_marks(graph: Graph) -> Graph:
@@ -20,14 +20,14 @@ def apply_quantise_marks(graph: Graph) -> Graph:
     return graph.with_dtypes(lambda storage: marked.get(storage, storage.dtype))
 
 
+def biases_of(node: Node, op: Contract) -> tuple[Value, ...]:
+    return node.inputs[len(node.inputs) - op.biases :]
+
+
 def convert(graph: Graph, dtypes: Collection[str], target: str) -> Graph:
     """Hold every tensor of ``dtypes`` in ``target``. An integer layer's bias seeds its int32 accumulator."""
-    biases = {
-        value.storage
-        for node in graph.nodes
-        if type(node.op) is Contract and node.op.biases
-        for value in node.inputs[-node.op.biases :]
-    }
+    contractions = ((node, node.op) for node in graph.nodes if type(node.op) is Contract)
+    biases = {value.storage for node, op in contractions for value in biases_of(node, op)}
 
     def dtype_of(storage: Value) -> str:
         if storage.dtype not in dtypes:

@@ -35,7 +35,7 @@ def fold(graph: Graph) -> Graph:
                 channels[node.outputs[0]] = moved
             continue
         if type(op) is Map and op.kind in _STEPS and len(node.inputs) > 1:
-            data = node.inputs[0] if node.inputs[0].role == ACTIVATION else max(node.inputs, key=_ROLE)
+            data = max(node.inputs, key=_ROLE)
             found = channels.get(data)
             if found and readers[data.storage] == 1 and (constants := _folded_constants(op, node, data, found)):
                 nodes[found.position] = _folded(nodes[found.position], node, constants, found.count)
@@ -51,9 +51,8 @@ def fold(graph: Graph) -> Graph:
 
 
 def _axis(shape: tuple[int, ...], channels: _Channels) -> int | None:
-    axis, inner = len(shape), 1
-    while axis:
-        axis -= 1
+    inner = 1
+    for axis in reversed(range(len(shape))):
         if shape[axis] == channels.count and inner == channels.inner:
             return axis
         inner *= shape[axis]

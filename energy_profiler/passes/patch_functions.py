@@ -4,6 +4,8 @@ A function of each element of patches is the patches of that function. Written t
 patches feed the adder layer alone, and go with it.
 """
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -85,11 +87,17 @@ def _only_patches(node: Node, patches: dict[Value, _Patches]) -> _Patches | None
     return found[0] if len(arrangements) == 1 else None
 
 
+def unread_copies(nodes: Sequence[Node], copies: Sequence[int], readers: Counter[Value]) -> set[int]:
+    """Those of the positions whose nodes feed nothing, or only each other. Their reads come off ``readers``."""
+    unread = set()
+    for position in reversed(copies):
+        if not readers[nodes[position].outputs[0]]:
+            unread.add(position)
+            readers.subtract(value.storage for value in nodes[position].inputs)
+    return unread
+
+
 def _without_unread_copies(graph: Graph) -> Graph:
-    readers, kept = graph.readers(), []
-    for node in reversed(graph.nodes):
-        if node.op.kind in ("pad", "patches") and not readers[node.outputs[0]]:
-            readers.subtract(value.storage for value in node.inputs)
-        else:
-            kept.append(node)
-    return replace(graph, nodes=tuple(reversed(kept)))
+    copies = [position for position, node in enumerate(graph.nodes) if node.op.kind in ("pad", "patches")]
+    unread = unread_copies(graph.nodes, copies, graph.readers())
+    return replace(graph, nodes=tuple(node for position, node in enumerate(graph.nodes) if position not in unread))

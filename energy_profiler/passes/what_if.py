@@ -12,7 +12,7 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.graph import ACTIVATION, BUFFER, FLOATS, REAL_FLOATS, Contract, Graph, Map, Node, Value, byte_size
 from energy_profiler.lowering.builder import derived, tensor
 from energy_profiler.lowering.elementwise import COSTS
-from energy_profiler.passes.dtypes import convert
+from energy_profiler.passes.dtypes import biases_of, convert
 from energy_profiler.traced import Traced
 
 DTYPES = ("float32", "float16", "bfloat16", "int8")
@@ -130,7 +130,7 @@ def with_dtype(dtype: str, graph: Graph) -> Graph:
     stored_biases: dict[Value, str] = {
         bias.storage: node.layer
         for node, op in _weighted(graph)
-        for bias in _biases(node, op)
+        for bias in biases_of(node, op)
         if not op.has_folded_scale and bias.role < ACTIVATION
     }
     sizes = {name: byte_size(info.params, dtype) for name, info in graph.layers.items()}
@@ -140,13 +140,9 @@ def with_dtype(dtype: str, graph: Graph) -> Graph:
     layers = {name: replace(info, size_bytes=sizes[name]) for name, info in graph.layers.items()}
     converted = convert(graph, held, dtype)
     if dtype in FLOATS:  # a quantised model's biases were int32
-        biases = {bias.storage for node, op in _weighted(converted) for bias in _biases(node, op)}
+        biases = {bias.storage for node, op in _weighted(converted) for bias in biases_of(node, op)}
         converted = converted.with_dtypes(lambda storage: dtype if storage in biases else storage.dtype)
     return replace(converted, layers=layers)
-
-
-def _biases(node: Node, op: Contract) -> tuple[Value, ...]:
-    return node.inputs[len(node.inputs) - op.biases :]
 
 
 # In the order in which they apply, so that the halves of a split convolution become adder layers too.

@@ -85,7 +85,7 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
         targets = values_in([kwargs.pop(name, None) for name in _OUT_NAMES.get(op.name, ("out",))])
         args = [*args, *map(kwargs.pop, list(kwargs)[: max(op.required - len(args), 0)])]
     if op.in_place:
-        targets = _first(args)
+        targets = values_in(args[:1])
 
     made: Value | Results
     if role < ACTIVATION and not (op.sees_constants and op.rule):
@@ -102,17 +102,12 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
         builder.worked_offline |= role > LITERAL and not op.is_view
         results = _as_constants(op, args, kwargs, results)
     if op.is_view:
-        for result, source in zip(results, cycle(_first(args))):
+        for result, source in zip(results, cycle(values_in(args[:1]))):
             builder.alias(result, source)
     elif targets:
         for target, result in zip(targets, results, strict=False):
             builder.overwrite(target, result)
     return results
-
-
-def _first(args: list[Any]) -> Results:
-    """The tensors in the first argument."""
-    return args[:1] if args and type(args[0]) is Value else values_in(args[:1])
 
 
 def _by_products(result: Value, like: Results) -> Results:

@@ -92,7 +92,7 @@ def table(*entries: tuple[str, Rule]) -> dict[str, Rule]:
 
 def broadcast(*shapes: Shape) -> Shape:
     result = contractions.broadcast(*shapes)
-    require(all(size in (1, full) for shape in shapes for size, full in zip(shape[::-1], result[::-1], strict=False)))
+    require(all(contractions.stretches(shape, result) for shape in shapes))
     return result
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from energy_profiler.capture.private import wrapped_child
+from energy_profiler.capture.private import unwrapped
 from energy_profiler.readers.opened import OpenedModule
 from energy_profiler.readers.weights.keys import (
     QUANTISED_DTYPES,
@@ -44,7 +44,7 @@ def differences(module: nn.Module, saved: Shapes) -> list[str]:
     built = shapes_of(module)
     optional = {name for group in tied_names(module) if not saved.keys().isdisjoint(group) for name in group}
     # A buffer that is computed today may have been saved by an earlier version.
-    buffers = {plain_name(name) for name, _ in _unwrapped(module).named_buffers(remove_duplicate=False)}
+    buffers = {plain_name(name) for name, _ in unwrapped(module).named_buffers(remove_duplicate=False)}
     return [
         *(
             other_shape(key, saved[key][0], shape)
@@ -72,15 +72,9 @@ def in_saved_dtype(opened: OpenedModule, saved: Shapes) -> OpenedModule:
 
 
 def _tensors(module: nn.Module) -> dict[str, torch.Tensor]:
-    state = _unwrapped(module).state_dict(keep_vars=True)
+    state = unwrapped(module).state_dict(keep_vars=True)
     for key, pair in list(state.items()):
         if key.endswith(_PACKED) and isinstance(pair, tuple):
             layer = key.removesuffix(_PACKED)
             state[f"{layer}weight"], state[f"{layer}bias"] = pair
     return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
-
-
-def _unwrapped(module: nn.Module) -> nn.Module:
-    while child := wrapped_child(module):
-        module = getattr(module, child)
-    return module
