@@ -158,7 +158,11 @@ def _record(
             "look for a layer that calls itself, or raise the limit with sys.setrecursionlimit"
         ) from None
     if isinstance(opened, OpenedModule):
-        graph = replace(traced.graph, assumptions=opened.assumptions + traced.graph.assumptions)
+        graph = replace(
+            traced.graph,
+            assumptions=opened.assumptions + traced.graph.assumptions,
+            doubts=opened.doubts + traced.graph.doubts,
+        )
         guessed = (*traced.guessed, "architecture") if opened.recognised else traced.guessed
         traced = replace(traced, graph=graph, architecture=opened.architecture, guessed=guessed)
     if any(given.source == "assumed" for given in traced.inputs):

@@ -7,6 +7,8 @@ from typing import Final, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from energy_profiler.doubts import Doubt
+
 Shape = tuple[int, ...]
 
 ROOT_LAYER = "(model)"
@@ -187,6 +189,7 @@ class Graph(Struct, frozen=True):
     outputs: tuple[Value, ...]
     layers: dict[str, LayerInfo]  # every layer that has work or parameters
     assumptions: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
     def readers(self) -> Counter[Value]:
         """How many times each piece of memory is read, the graph's outputs counting as one read."""

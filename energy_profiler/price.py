@@ -46,6 +46,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         model_dtype=model_dtype,
         deployed_dtype=model_dtype if _supports(hardware, model_dtype) else hardware.dtype,
         totals=totals,
+        doubts=graph.doubts,
         layers=layers,
         fits=all(verdicts) if verdicts else None,
         flash_limit_bytes=flash_limit,

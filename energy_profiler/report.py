@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 from msgspec import Struct
 
+from energy_profiler.doubts import Doubt
 from energy_profiler.inputs import Input
 from energy_profiler.traced import Guess
 
@@ -134,6 +135,7 @@ class Report(Struct, frozen=True, kw_only=True):
     model_dtype: str  # the dtype of most of the model's arithmetic
     deployed_dtype: str  # the dtype it was priced in
     totals: Totals
+    doubts: tuple[Doubt, ...] = ()
     latency_estimate: Estimate | None = None
     energy_estimate: Estimate | None = None
     cautions: tuple[str, ...] = ()  # the ways in which the model lies outside a board's measurements

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import prod
 
+from energy_profiler.doubts import Code, Doubt
 from energy_profiler.errors import ProfileError
 from energy_profiler.graph import (
     ACTIVATION,
@@ -44,6 +45,7 @@ class Builder:
         self.layer = ROOT_LAYER  # where the next nodes belong
         self.layer_types: dict[str, str] = {}
         self.assumptions: dict[str, None] = {}
+        self.doubts: dict[Doubt, None] = {}
         self._parameters: dict[str, tuple[int, int]] = {}
         self.aliased: dict[Value, Value] = {}
         self.overwritten: dict[Value, Value] = {}
@@ -56,6 +58,9 @@ class Builder:
 
     def assume(self, sentence: str) -> None:
         self.assumptions[sentence] = None
+
+    def doubt(self, code: Code, text: str) -> None:
+        self.doubts[Doubt(code, text)] = None
 
     def emit(self, op: Op, inputs: tuple[Value, ...], shape: Shape, dtype: str, role: int = LITERAL) -> Value:
         """Add an operator with one output, whose role is at least ``role``."""
@@ -144,7 +149,7 @@ class Builder:
                 f"{self._offline_macs.total():,} MACs, first in layer {next(iter(self._offline_macs))}, use stored "
                 "constants alone, so they are taken as done offline."
             )
-        return Graph(tuple(self.nodes), tuple(inputs), results, layers, tuple(self.assumptions))
+        return Graph(tuple(self.nodes), tuple(inputs), results, layers, tuple(self.assumptions), tuple(self.doubts))
 
 
 def derived(shape: Shape, dtype: str, step: str, sources: Iterable[Value]) -> Value:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from energy_profiler.doubts import Doubt
 from energy_profiler.graph import Graph
 from energy_profiler.inputs import Input
 
@@ -20,6 +21,7 @@ class OpenedModule(Struct, frozen=True):
     assumptions: tuple[str, ...] = ()
     architecture: str | None = None  # what was built for a file that holds only weights
     recognised: bool = False  # whether that was told from the weights' names and shapes alone
+    doubts: tuple[Doubt, ...] = ()
 
 
 Build = Callable[[str], OpenedModule]  # opens any MODEL
