@@ -1,4 +1,9 @@
-"""The error that users see."""
+"""The errors that users see. Only a ProfileError is about their input; any other exception is a bug of ours."""
+
+from pathlib import Path
+from traceback import walk_tb
+
+_PACKAGE = Path(__file__).parent
 
 
 class ProfileError(ValueError):
@@ -7,6 +12,22 @@ class ProfileError(ValueError):
 
 class Unanswerable(ProfileError):
     """The question is well put, but this target cannot answer it."""
+
+
+def explain(error: BaseException) -> str:
+    """One line for any failure. A bug is called one, with the last place in this package that it passed."""
+    if isinstance(error, ProfileError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "ran out of memory; profile a smaller input, or use a larger machine"
+    if isinstance(error, OSError) and error.errno:  # a full disk, say
+        return first_line(error)
+    frames = [(Path(frame.f_code.co_filename), line) for frame, line in walk_tb(error.__traceback__)]
+    places = [f" at {file.relative_to(_PACKAGE)}:{line}" for file, line in frames if file.is_relative_to(_PACKAGE)]
+    return (
+        f"a bug in energy-profiler{places[-1] if places else ''} ({type(error).__name__}: {first_line(error)}); "
+        "please report it, with the command and the model"
+    )
 
 
 def why_unreadable(error: OSError | ValueError) -> str:

@@ -18,6 +18,11 @@ def main() -> NoReturn:
         status = run(sys.argv[1:])
     except KeyboardInterrupt:
         status = 130
+    except Exception as error:  # from an import, before any command has begun
+        from energy_profiler.errors import explain
+
+        print(f"error: {explain(error)}", file=sys.stderr)
+        status = 2
     # What a model's exit handlers and C buffers still have to say is no part of the result.
     os.dup2(2, 1)
     # Spare the collector its last walk over torch's objects.

@@ -1,4 +1,4 @@
-"""Pick the command, run it, and turn a user's mistake into one line."""
+"""Pick the command, run it, and turn any failure into one line."""
 
 import inspect
 import os
@@ -14,7 +14,7 @@ from energy_profiler.cli.options import with_option_groups
 from energy_profiler.cli.paper import paper
 from energy_profiler.cli.streams import say
 from energy_profiler.cli.sweep import sweep
-from energy_profiler.errors import ProfileError
+from energy_profiler.errors import ProfileError, explain
 
 _PROGRAM = "energy-profile"
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -44,8 +44,8 @@ def run(args: Sequence[str]) -> int:
         return typer.main.get_command(app).main(list(args), name, standalone_mode=False) or 0
     except typer.TyperException as error:
         say(f"error: {error.format_message().rstrip('.')}; see {name} --help")
-    except ProfileError as error:
-        say(f"error: {error}")
+    except Exception as error:  # Python's own status for one is 1, which here means over budget
+        say(f"error: {explain(error)}")
     except SystemExit as stop:
         # typer's answer to a closed pipe under --help is 1, which here means over budget.
         if isinstance(stop.__context__, BrokenPipeError) and {"-h", "--help", "--version"} & set(args):
