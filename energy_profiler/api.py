@@ -164,7 +164,9 @@ def _record(
             doubts=opened.doubts + traced.graph.doubts,
         )
         guessed = (*traced.guessed, "architecture") if opened.recognised else traced.guessed
-        traced = replace(traced, graph=graph, architecture=opened.architecture, guessed=guessed)
+        traced = replace(
+            traced, graph=graph, architecture=opened.architecture, guessed_arch=opened.guessed_arch, guessed=guessed
+        )
     if any(given.source == "assumed" for given in traced.inputs):
         traced = replace(traced, guessed=("input", *traced.guessed))
     return replace(traced, name=name)

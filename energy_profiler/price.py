@@ -12,6 +12,7 @@ from energy_profiler.passes.dtypes import convert
 from energy_profiler.passes.fuse import fuse
 from energy_profiler.passes.padding import fold_padding
 from energy_profiler.report import OtherSize, Report, Uncounted
+from energy_profiler.revisions import rules_for
 from energy_profiler.traced import Traced
 from energy_profiler.workload import layer_kind
 
@@ -35,6 +36,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     report = Report(
         model=traced.name,
         architecture=traced.architecture,
+        guessed_arch=traced.guessed_arch,
         what_if=traced.what_if,
         guessed=traced.guessed,
         sleep_power_w=hardware.sleep_w,
@@ -42,6 +44,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         hardware=hardware.id,
         hardware_name=f"{hardware.name}, {hardware.runtime}" if hardware.runtime else hardware.name,
         hardware_digest=hardware.digest,
+        rules=rules_for(hardware),
         inputs=traced.inputs,
         model_dtype=model_dtype,
         deployed_dtype=model_dtype if _supports(hardware, model_dtype) else hardware.dtype,

@@ -127,10 +127,12 @@ class Report(Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     model: str
     architecture: str | None = None  # what was built for a file that holds only weights
+    guessed_arch: str | None = None  # the same as --arch takes it, if it was a guess
     what_if: tuple[str, ...] = ()  # the changes that were made to it
     hardware: str  # the profile's id
     hardware_name: str
     hardware_digest: str = ""  # changes when a number that prices a model does
+    rules: dict[str, int] = msgspec.field(default_factory=dict)  # the revision of each total that is past its first
     inputs: list[Input]
     model_dtype: str  # the dtype of most of the model's arithmetic
     deployed_dtype: str  # the dtype it was priced in

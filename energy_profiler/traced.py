@@ -19,6 +19,7 @@ class Traced(Struct, frozen=True):
     guessed: tuple[Guess, ...] = ()
     name: str = ""
     architecture: str | None = None
+    guessed_arch: str | None = None
     what_if: tuple[str, ...] = ()
 
     @property

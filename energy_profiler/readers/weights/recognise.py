@@ -49,7 +49,8 @@ def recognise(shapes: Shapes, layers: Collection[str], command: str, build: Buil
         except ProfileError as error:
             failures.append(f"holds the weights of {entry.spec}, but {error}")
         else:
-            return replace(opened, recognised=True, assumptions=(_caveat(entry, matches), *opened.assumptions))
+            notes = (_caveat(entry, matches), *opened.assumptions)
+            return replace(opened, recognised=True, guessed_arch=entry.spec, assumptions=notes)
     raise ProfileError(failures[0])
 
 
