@@ -23,7 +23,7 @@ def tflite_file(tmp_path):
     return tmp_path / "model.tflite"
 
 
-@pytest.mark.parametrize("command", [[], ["compare"], ["check", "--max", "macs=1"]])
+@pytest.mark.parametrize("command", [[], ["compare", "model.tflite"], ["check", "--max", "macs=1"]])
 def test_a_command_calls_a_bug_a_bug(command, tflite_file, monkeypatch, capfd):
     monkeypatch.chdir(tflite_file.parent)
     monkeypatch.setattr(api, "trace_graph", planted(KeyError))
