@@ -13,6 +13,7 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import expand_targets, load_hardware
 from energy_profiler.lowering.custom import Rules, UserRule
 from energy_profiler.passes import deploy
+from energy_profiler.passes.dtypes import network_dtypes
 from energy_profiler.passes.what_if import apply, combined
 from energy_profiler.price import price
 from energy_profiler.readers import open_model
@@ -85,7 +86,7 @@ def profile_each(
         raise ProfileError(f"{name!r} is a graph, not a PyTorch module; leave out --verify, kwargs and rules")
     with _without_garbage_collection():
         recorded = _record(name, opened, inputs, kwargs, rules)
-        deployed = apply(recorded.after(deploy), changes)
+        deployed = apply(_deployed(recorded, opened), changes)
         reports = [price(deployed, target) for target in targets]
     if not verify or isinstance(opened, OpenedGraph):
         return reports
@@ -100,7 +101,7 @@ def trace(model: Any, inputs: Any = None, *, arch: str | None = None, trust: boo
     """The model as it would be deployed, to be priced any number of times."""
     name, opened = _open(model, arch, trust)
     with _without_garbage_collection():
-        return _record(name, opened, inputs).after(deploy)
+        return _deployed(_record(name, opened, inputs), opened)
 
 
 def profile_variants(
@@ -135,6 +136,12 @@ def _open(model: Any, arch: str | None, trust: bool) -> tuple[str, OpenedModule 
     if arch:
         raise ProfileError("a live module is its own architecture; leave out arch")
     return type(model).__name__, OpenedModule(model)
+
+
+def _deployed(recorded: Traced, opened: OpenedModule | OpenedGraph) -> Traced:
+    traced = recorded.after(deploy)
+    is_deployable = isinstance(opened, OpenedGraph) and opened.is_deployable
+    return replace(traced, file_dtypes=network_dtypes(traced.graph)) if is_deployable else traced
 
 
 def _record(

@@ -32,5 +32,6 @@ class Doubt(Struct, frozen=True):
         force_setattr(self, "code", str(self.code))  # plain text, as it is after a round trip through JSON
 
 
-def distinct(*groups: Iterable[Doubt]) -> tuple[Doubt, ...]:
-    return tuple(dict.fromkeys(doubt for group in groups for doubt in group))
+def is_whole(codes: Iterable[str]) -> bool:
+    """Whether the figures cover all that the model does, as the report describes it."""
+    return PREMISES.issuperset(codes)

@@ -3,7 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-# One model, at one input, with one what-if, on one target. The keys are sweeping.task.COLUMNS.
+from energy_profiler.doubts import is_whole
+from energy_profiler.report import Totals
+
+COLUMNS = (
+    *("model", "input", "what_if", "hardware", "accuracy", "pareto"),
+    *Totals.__struct_fields__,
+    *("fits", "latency_low_s", "latency_high_s", "model_dtype", "deployed_dtype"),
+    *("input_source", "architecture", "guessed", "uncounted", "cautions", "doubts", "error"),
+)
+
+# One model, at one input, with one what-if, on one target. It has the COLUMNS, and may have more for a layout.
 Row = dict[str, Any]
 
 
@@ -19,8 +29,21 @@ class Contest(NamedTuple):
     def entrants(self) -> list[Row]:
         return [row for row in self.rows if row[self.cost] is not None and row[self.merit] is not None]
 
+    @property
+    def doubted(self) -> list[Row]:
+        """The rows whose figures cannot be held against the others'. A premise that all share does no harm."""
+        whole = [codes for codes in map(_whole_codes, self.rows) if codes is not None]
+        shared = set.intersection(*whole) if whole else set()
+        return [row for row in self.rows if _whole_codes(row) != shared]
+
     def rank(self, row: Row) -> tuple[float, float]:
         return row[self.cost], -row["accuracy"] if self.merit == "accuracy" else row[self.merit]
+
+
+def _whole_codes(row: Row) -> set[str] | None:
+    """The codes of the row's doubts, or None if its count may not be whole."""
+    codes = set(row["doubts"].split())
+    return codes if is_whole(codes) and not row["uncounted"] else None
 
 
 def contests(rows: Sequence[Row]) -> list[Contest]:
@@ -36,10 +59,11 @@ def contests(rows: Sequence[Row]) -> list[Contest]:
 
 
 def mark_fronts(rows: Sequence[Row]) -> None:
-    """Equal rows share a place. A model that does not fit its target is no choice, and beats nothing."""
+    """Equal rows share a place. A model that is doubted or does not fit is no choice, and beats nothing."""
     for contest in contests(rows):
-        best = None
-        for row in sorted((row for row in contest.entrants if row["fits"] is not False), key=contest.rank):
+        best, doubted = None, set(map(id, contest.doubted))
+        choices = (row for row in contest.entrants if row["fits"] is not False and id(row) not in doubted)
+        for row in sorted(choices, key=contest.rank):
             rank = contest.rank(row)
             if best is None or rank == best or rank[1] < best[1]:
                 row["pareto"], best = True, rank

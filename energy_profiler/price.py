@@ -1,23 +1,22 @@
 """From a Graph and a hardware profile to a Report."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from energy_profiler import count, trust
 from energy_profiler.costs import layer_costs
-from energy_profiler.graph import REAL_FLOATS, Graph, Unknown
+from energy_profiler.doubts import Code, Doubt
+from energy_profiler.graph import Graph, Unknown
 from energy_profiler.hardware import Hardware
-from energy_profiler.passes.dtypes import convert
+from energy_profiler.passes.dtypes import convert, network_dtypes
 from energy_profiler.passes.fuse import fuse
 from energy_profiler.passes.padding import fold_padding
 from energy_profiler.report import OtherSize, Report, Uncounted
 from energy_profiler.revisions import rules_for
-from energy_profiler.traced import Traced
+from energy_profiler.traced import Traced, guess_doubts
 from energy_profiler.workload import layer_kind
-
-# The dtypes that a network computes in. Other integers are indices, which deployment leaves alone.
-_NETWORK_DTYPES = REAL_FLOATS | {"int8"}
 
 
 def price(traced: Traced, hardware: Hardware) -> Report:
@@ -33,6 +32,12 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     verdicts = [needed <= limit for needed, limit in limits if limit is not None]
     uncounted = Counter((node.op.kind, node.layer) for node in graph.nodes if type(node.op) is Unknown)
     peak = max(layers, key=lambda layer: layer.live_ram_bytes, default=None)
+    doubts = (
+        *guess_doubts(traced.guessed, traced.inputs, traced.architecture),
+        *_conversion_doubts(traced, hardware),
+        *graph.doubts,
+    )
+    fits = all(verdicts) if verdicts else None
     report = Report(
         model=traced.name,
         architecture=traced.architecture,
@@ -49,9 +54,9 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         model_dtype=model_dtype,
         deployed_dtype=model_dtype if _supports(hardware, model_dtype) else hardware.dtype,
         totals=totals,
-        doubts=graph.doubts,
+        doubts=doubts,
         layers=layers,
-        fits=all(verdicts) if verdicts else None,
+        fits=None if fits and (doubts or uncounted) else fits,
         flash_limit_bytes=flash_limit,
         ram_limit_bytes=ram_limit,
         peak_layer=peak.name if peak else None,
@@ -66,12 +71,26 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     if not (accuracy := hardware.accuracy):
         return report
     kinds = set(filter(None, map(layer_kind, kernels)))
+    report = report.with_cautions(trust.cautions(accuracy, totals.macs + totals.adder_terms, traced.batch, kinds))
+    if not report.is_whole:  # the board's errors were measured on whole counts
+        return report
     return replace(
         report,
         latency_estimate=trust.estimate(totals.latency_s, accuracy.latency_error, accuracy.latency_band),
         energy_estimate=trust.estimate(totals.energy_j, accuracy.energy_error, accuracy.energy_band),
-        cautions=tuple(trust.cautions(accuracy, totals.macs + totals.adder_terms, traced.batch, kinds)),
     )
+
+
+def _conversion_doubts(traced: Traced, hardware: Hardware) -> Iterator[Doubt]:
+    """An exported file is what ships, so only its user can say that it will be converted."""
+    if not (others := traced.file_dtypes - {hardware.dtype}):
+        return
+    if not all(_supports(hardware, dtype) for dtype in network_dtypes(traced.graph)):
+        yield Doubt(
+            Code.CONVERTED_DTYPE,
+            f"the file's {' and '.join(sorted(others))} tensors are priced as {hardware.dtype}, the target's dtype; "
+            f"if it will be converted, say so with --dtype {hardware.dtype}",
+        )
 
 
 def _supports(hardware: Hardware, dtype: str) -> bool:
@@ -82,8 +101,7 @@ def on_hardware(graph: Graph, hardware: Hardware) -> tuple[str, Graph]:
     """The dtype of most of the model's work, and the model as the hardware and its runtime would hold it."""
     if hardware.activations.folds_padding:
         graph = fold_padding(graph)
-    held = {(v.base or v).dtype for node in graph.nodes for v in node.inputs} | {v.dtype for v in graph.inputs}
-    held &= _NETWORK_DTYPES
+    held = network_dtypes(graph)
     model_dtype = next(iter(held), hardware.dtype)
     if len(held) > 1:
         operations: Counter[str] = Counter()

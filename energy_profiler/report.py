@@ -1,13 +1,15 @@
 """What one inference costs, in SI units. A figure that the profile cannot give is None."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec import Struct
 
-from energy_profiler.doubts import Doubt
+from energy_profiler.cautions import SUMMARIES, Caution
+from energy_profiler.doubts import Doubt, is_whole
 from energy_profiler.inputs import Input
 from energy_profiler.traced import Guess
 
@@ -141,8 +143,9 @@ class Report(Struct, frozen=True, kw_only=True):
     latency_estimate: Estimate | None = None
     energy_estimate: Estimate | None = None
     cautions: tuple[str, ...] = ()  # the ways in which the model lies outside a board's measurements
+    caution_topics: tuple[str, ...] = ()  # one for each
     layers: list[Layer]
-    fits: bool | None  # None if the profile states no memory sizes
+    fits: bool | None  # None if the profile states no memory sizes, or a doubt stands in the way of a yes
     flash_limit_bytes: int | None
     ram_limit_bytes: int | None
     peak_layer: str | None
@@ -161,6 +164,24 @@ class Report(Struct, frozen=True, kw_only=True):
     def title(self) -> str:
         """The model with its what-ifs."""
         return " + ".join((self.model, *self.what_if))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the figures cover all that the model does, at this input and in this dtype."""
+        return not self.uncounted and is_whole(doubt.code for doubt in self.doubts)
+
+    @property
+    def caution_summaries(self) -> list[str]:
+        """The cautions in words that other models and targets share."""
+        return [SUMMARIES.get(topic, text) for topic, text in zip_longest(self.caution_topics, self.cautions)]
+
+    def with_cautions(self, added: Iterable[Caution], without: Collection[str] = ()) -> "Report":
+        """``without`` are topics to drop first."""
+        held = zip_longest(self.caution_topics, self.cautions, fillvalue="")
+        pairs = [*((topic, text) for topic, text in held if topic not in without), *added]
+        return msgspec.structs.replace(
+            self, caution_topics=tuple(str(topic) for topic, _ in pairs), cautions=tuple(text for _, text in pairs)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON form, as plain dicts and lists."""

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from energy_profiler.errors import ProfileError, first_line, why_unreadable
+from energy_profiler.migrations import migrate
 from energy_profiler.report import SCHEMA, Report
 
 MAX_CHARACTERS = 2**29
@@ -46,7 +47,8 @@ def load_reports(path: str | os.PathLike[str]) -> list[Report]:
     try:
         if schema != SCHEMA:
             raise msgspec.ValidationError("it has no schema")
-        return msgspec.convert(data.get("reports", [data]), list[Report])
+        stored = data.get("reports", [data])
+        return list(map(migrate, msgspec.convert(stored, list[Report]), stored))
     except msgspec.ValidationError as error:
         raise ProfileError(f"{label} is not a report of ours ({error}); save one with --format json") from None
 

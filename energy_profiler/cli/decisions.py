@@ -9,14 +9,13 @@ from typer import Option
 
 from energy_profiler import units
 from energy_profiler.battery import battery_life, read_duty
+from energy_profiler.cautions import Caution, Topic
 from energy_profiler.errors import ProfileError, Unanswerable
 from energy_profiler.link import edge_or_server, read_link
 from energy_profiler.report import Battery, Report, Sending
 
 _BATTERY_NOTE = "Battery life leaves out sensors, the radio, wake-up, regulator losses and self-discharge."
 _LINK_NOTE = "Sending leaves out wake-up, headers, retries, duty-cycle limits and the server's own time."
-_NO_LIFE = "No battery life: "
-_LOW_SLEEP = "--sleep is under half of the target's own draw between inferences"
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class DecisionOptions:
                     report = _with_battery(report, battery_life(report, self.battery, self.rate, self.sleep))
                 except Unanswerable as error:
                     failures.append(error)
-                    report = replace(report, cautions=(*report.cautions, f"{_NO_LIFE}{error}."))
+                    report = report.with_cautions([Caution(Topic.NO_BATTERY_LIFE, f"No battery life: {error}.")])
             answered.append(report)
         if len(failures) == len(reports):
             raise failures[0]
@@ -81,18 +80,16 @@ def _with_sending(report: Report, sending: Sending) -> Report:
 
 def _without_battery(report: Report) -> Report:
     """A saved report may hold the answer to another question."""
-    return replace(
-        report,
-        battery=None,
-        assumptions=[text for text in report.assumptions if text != _BATTERY_NOTE],
-        cautions=tuple(text for text in report.cautions if not text.startswith((_NO_LIFE, _LOW_SLEEP))),
-    )
+    report = report.with_cautions([], without=(Topic.NO_BATTERY_LIFE, Topic.LOW_SLEEP))
+    return replace(report, battery=None, assumptions=[text for text in report.assumptions if text != _BATTERY_NOTE])
 
 
 def _with_battery(report: Report, battery: Battery) -> Report:
-    cautions = report.cautions
     # One --sleep applies to every target, and a microcontroller's would flatter a Linux board a thousandfold.
     if battery.sleep_power_w < (report.sleep_power_w or 0) / 2:
-        own = units.si(report.sleep_power_w, "W")
-        cautions += (f"{_LOW_SLEEP} ({own}), so the battery life may be far too long; leave it out to use that.",)
-    return replace(report, battery=battery, cautions=cautions, assumptions=[*report.assumptions, _BATTERY_NOTE])
+        text = (
+            f"--sleep is under half of the target's own draw between inferences ({units.si(report.sleep_power_w, 'W')})"
+            ", so the battery life may be far too long; leave it out to use that."
+        )
+        report = report.with_cautions([Caution(Topic.LOW_SLEEP, text)])
+    return replace(report, battery=battery, assumptions=[*report.assumptions, _BATTERY_NOTE])

@@ -2,7 +2,14 @@
 
 from collections.abc import Collection
 
-from energy_profiler.graph import FLOATS, Contract, Graph, Map, Node, Value
+from energy_profiler.graph import ACTIVATION, FLOATS, REAL_FLOATS, Contract, Graph, Map, Node, Value
+
+
+def network_dtypes(graph: Graph) -> frozenset[str]:
+    """The dtypes that the network computes in. Other integers are indices, and a lone number is part of the code."""
+    held = (value.storage for node in graph.nodes for value in node.inputs)
+    tensors = [value for value in held if value.elements > 1 or value.role == ACTIVATION]
+    return frozenset(value.dtype for value in (*tensors, *graph.inputs)) & (REAL_FLOATS | {"int8"})
 
 
 def apply_quantise_marks(graph: Graph) -> Graph:

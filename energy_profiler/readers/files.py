@@ -1,5 +1,7 @@
 """Send a model file to its reader, or say what it is and what to do instead."""
 
+from msgspec.structs import replace
+
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
 from energy_profiler.readers.request import FETCH_IT, Request
@@ -32,11 +34,11 @@ def _open_graph(request: Request, kind: Kind) -> OpenedGraph:
     if kind is Kind.ONNX:
         from energy_profiler.readers.onnx import open_onnx
 
-        return open_onnx(request.path)
+        return replace(open_onnx(request.path), is_deployable=True)
     if kind is Kind.TFLITE:
         from energy_profiler.readers.tflite import open_tflite
 
-        return open_tflite(request.path)
+        return replace(open_tflite(request.path), is_deployable=True)
     from energy_profiler.readers.pt2 import open_pt2
 
     return open_pt2(request.path)

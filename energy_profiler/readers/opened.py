@@ -42,3 +42,4 @@ class OpenedGraph(Struct, frozen=True):
     declared: tuple[Declared, ...]
     # Takes one Input for each declared one, in order. It refuses sizes that the file cannot take.
     read: Callable[[Sequence[Input]], Graph]
+    is_deployable: bool = False  # whether a device runs the file as it stands, unlike a PyTorch design

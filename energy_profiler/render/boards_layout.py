@@ -18,7 +18,7 @@ def layout(reports: Sequence[Report]) -> Document:
     marks: dict[str, str] = {}
     rows = []
     for report in reports:
-        notes = [marks.setdefault(_topic(text), chr(ord("a") + len(marks))) for text in report.cautions]
+        notes = [marks.setdefault(text, chr(ord("a") + len(marks))) for text in report.caution_summaries]
         rows.append(
             (
                 report.hardware,
@@ -45,13 +45,15 @@ def layout(reports: Sequence[Report]) -> Document:
     ]
     shared = [text for text in first.assumptions if all(text in report.assumptions for report in reports)]
     notes = [f"{mark}: {topic}" for topic, mark in marks.items()]
+    doubts = headline.doubt_facts(reports, [report.hardware for report in reports])
     return [
         Heading(f"{first.title} on {len(reports)} targets"),
-        Facts(model_facts(first) + decision_facts.shared_facts(reports)),
+        Facts(doubts + model_facts(first) + decision_facts.shared_facts(reports)),
         Table(columns, rows),
         Remark(
             "Error is the median latency error on models left out of a board's fit; a dash means that the profile "
-            "was not fitted to measurements. For a target's layers, error band and assumptions, give it alone to --hw."
+            "was not fitted to measurements, or that the count may not be whole. For a target's layers, error band "
+            "and assumptions, give it alone to --hw."
         ),
         *headline.other_sizes(first, f"On {first.hardware} at"),
         *(Notes(title, texts) for title, texts in (("Cautions", notes), ("Assumptions", shared)) if texts),
@@ -60,16 +62,10 @@ def layout(reports: Sequence[Report]) -> Document:
 
 def _verdict(report: Report) -> str:
     if report.fits is not False:
-        return "yes" if report.fits else units.DASH
+        return headline.fit_word(report)
     ram_fits = report.ram_limit_bytes is None or report.totals.peak_ram_bytes <= report.ram_limit_bytes
     return "NO flash" if ram_fits else "NO RAM"
 
 
 def _error(estimate: Estimate | None) -> str:
     return f"{estimate.median_error:.0%}" if estimate else units.DASH
-
-
-def _topic(caution: str) -> str:
-    """Cautions that differ only in a board's own numbers, which they put in brackets, share a note."""
-    before, bracket, rest = caution.partition(" (")
-    return before + rest.partition(")")[2] if bracket else caution

@@ -19,6 +19,7 @@ _RAM = Axis("RAM", "B")
 _ROUNDING = 1e-9
 _MARKS: dict[str, tuple[str, Callable[[Report], object]]] = {
     "*": ("less certain: see its caution", lambda report: report.cautions),
+    "?": ("in doubt or partly uncounted", lambda report: report.doubts or report.uncounted),
     "†": ("does not fit", lambda report: report.fits is False),
 }
 

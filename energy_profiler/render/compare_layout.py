@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from energy_profiler import units
 from energy_profiler.changes import layer_changes
+from energy_profiler.doubts import Code
 from energy_profiler.render import chart_layout, decision_facts, headline, rollup
 from energy_profiler.render.changes_layout import changes_table
 from energy_profiler.render.document import Cell, Column, Document, Fact, Facts, Heading, Notes, Remark, Table
@@ -38,9 +39,17 @@ _SHOWN_CHANGES = 15
 
 
 def saving(first: Report, report: Report, field: str) -> float | None:
-    """The fraction of the first model's figure that this one saves."""
+    """The fraction of the first model's figure that this one saves, if that can be told."""
     base, value = getattr(first.totals, field), getattr(report.totals, field)
-    return None if not base or value is None else (base - value) / base
+    return (base - value) / base if base and value is not None and _are_comparable(first, report, field) else None
+
+
+def _are_comparable(first: Report, report: Report, field: str) -> bool:
+    """Both counts are whole, and any premise that is in doubt for one is so for the other."""
+    unshared = {doubt.code for doubt in first.doubts} ^ {doubt.code for doubt in report.doubts}
+    if field in _COUNTS:  # which no target changes
+        unshared.discard(Code.CONVERTED_DTYPE)
+    return first.is_whole and report.is_whole and not unshared
 
 
 def by_hardware(reports: Sequence[Report]) -> list[list[Report]]:
@@ -66,7 +75,7 @@ def layout(reports: Sequence[Report], depth: int | None, top: int | None, change
     labels = _labels(models)
     document: Document = [
         Heading(_title(models)),
-        Facts(_model_facts(models, labels)),
+        Facts(_doubt_facts(groups, labels) + _model_facts(models, labels)),
         Table(_columns("Per inference", labels), _metric_rows(models, _COUNTS)),
     ]
     for group in groups:
@@ -124,6 +133,13 @@ def _labels(models: Sequence[Report]) -> list[str]:
     return [f"Model {number}" for number in range(1, len(names) + 1)]
 
 
+def _doubt_facts(groups: Sequence[Sequence[Report]], labels: Sequence[str]) -> list[Fact]:
+    facts = dict.fromkeys(fact for group in groups for fact in headline.doubt_facts(group, labels))
+    if not all(_are_comparable(group[0], report, "energy_j") for group in groups for report in group):
+        facts[Fact("Savings", "none is given where it would rest on that")] = None
+    return list(facts)
+
+
 def _model_facts(models: Sequence[Report], labels: Sequence[str]) -> list[Fact]:
     facts = []
     shared = _are_what_ifs(models)
@@ -133,16 +149,13 @@ def _model_facts(models: Sequence[Report], labels: Sequence[str]) -> list[Fact]:
         facts.append(Fact("Input", inputs, assumed) if shared else Fact(label, f"{name}input {inputs}", assumed))
         if report.architecture:
             facts.append(Fact("Built as", headline.architecture_text(report), "architecture" in report.guessed))
-        if report.uncounted:
-            facts.append(Fact("UNCOUNTED", f"for {label}, {headline.uncounted_text(report)}", alarming=True))
     return facts + [Fact("WARNING", text, alarming=True) for text in input_cautions(models)]
 
 
 def _hardware_blocks(group: Sequence[Report], labels: Sequence[str]) -> Document:
     rows = _metric_rows(group, COSTS)
-    verdicts = {True: "yes", False: "NO", None: units.DASH}
-    if any(report.fits is not None for report in group):
-        rows.append(_row("Fits", [verdicts[report.fits] for report in group]))
+    if set(verdicts := list(map(headline.fit_word, group))) != {units.DASH}:
+        rows.append(_row("Fits", verdicts))
     if any(report.battery for report in group):
         lives = (report.battery.life_s if report.battery else None for report in group)
         rows.append(_row("Battery life", list(map(units.duration, lives))))
@@ -158,7 +171,9 @@ def _hardware_blocks(group: Sequence[Report], labels: Sequence[str]) -> Document
             band = headline.band_text(report.latency_estimate, units.seconds)
             facts.append(Fact("Latency", f"{label}: {units.seconds(report.totals.latency_s)}{band}"))
         other_sizes += headline.other_sizes(report, f"{label} at")
-    facts += [Fact("Caution", text, alarming=True) for text in _once([report.cautions for report in group], labels)]
+    facts += [
+        Fact("Caution", text, alarming=True) for text in headline.once([report.cautions for report in group], labels)
+    ]
     heading = Heading(f"On {headline.hardware_text(group[0])}")
     charts = chart_layout.of_models(group, labels)
     return [heading, Table(_columns("Per inference", labels), rows), Facts(facts), *other_sizes, *charts]
@@ -187,18 +202,9 @@ def _row(title: str, values: Sequence[str], savings: Sequence[str] = ()) -> list
     return row
 
 
-def _once(statements: Sequence[Sequence[str]], labels: Sequence[str]) -> list[str]:
-    """Each model's statements, naming the models unless a statement holds for all."""
-    holders: dict[str, list[str]] = {}
-    for label, texts in zip(labels, statements, strict=True):
-        for text in texts:
-            holders.setdefault(text, []).append(label)
-    return [text if who == labels else f"{', '.join(who)}: {text}" for text, who in holders.items()]
-
-
 def _assumptions(groups: Sequence[Sequence[Report]], labels: Sequence[str]) -> Document:
     """Each once: those that every target shares, then each target's own."""
-    lists = [_once([report.assumptions for report in group], labels) for group in groups]
+    lists = [headline.once([report.assumptions for report in group], labels) for group in groups]
     shared = [text for text in lists[0] if all(text in texts for texts in lists)]
     sections = {"Assumptions": shared} | {
         f"Assumptions on {group[0].hardware}": [text for text in texts if text not in shared]

@@ -1,11 +1,12 @@
 """The statements about a report that every layout makes in the same words."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from energy_profiler import units
+from energy_profiler.doubts import Doubt
 from energy_profiler.inputs import Input, shape_text
-from energy_profiler.render.document import Column, Count, Document, Table
+from energy_profiler.render.document import Column, Count, Document, Fact, Table
 from energy_profiler.report import Estimate, Report
 
 _SOURCES = {
@@ -54,18 +55,56 @@ def band_text(estimate: Estimate | None, show: Callable[[float], str]) -> str:
 
 def memory_text(report: Report) -> str:
     """The need against each limit."""
-    flash = _need(report.totals.flash_bytes, report.flash_limit_bytes, "flash")
-    ram = _need(report.totals.peak_ram_bytes, report.ram_limit_bytes, "peak RAM")
+    flash = _need(report, report.totals.flash_bytes, report.flash_limit_bytes, "flash")
+    ram = _need(report, report.totals.peak_ram_bytes, report.ram_limit_bytes, "peak RAM")
     return f"{flash}; {ram}" + (f", at layer {report.peak_layer}" if report.peak_layer else "")
 
 
-def _need(need: int, limit: int | None, memory: str) -> str:
+def _need(report: Report, need: int, limit: int | None, memory: str) -> str:
     if limit is None:
         return f"{units.byte_size(need)} {memory}"
     if need > limit and units.byte_size(need) == units.byte_size(limit):
         return f"{units.count(need)} B {memory}, over the {units.count(limit)} B limit"
-    verdict = "over" if need > limit else "within"
-    return f"{units.byte_size(need)} {memory}, {verdict} the {units.byte_size(limit)} limit"
+    return f"{units.byte_size(need)} {memory}, {limit_text(report, need, limit)}"
+
+
+def limit_text(report: Report, need: int, limit: int) -> str:
+    verdict = "over" if need > limit else "against" if report.doubts or report.uncounted else "within"
+    return f"{verdict} the {units.byte_size(limit)} limit"
+
+
+def fit_word(report: Report) -> str:
+    if report.fits is not None:
+        return "yes" if report.fits else "NO"
+    return units.DASH if report.flash_limit_bytes is None and report.ram_limit_bytes is None else "unsure"
+
+
+def doubt_text(doubt: Doubt) -> str:
+    return f"{doubt.text} [{doubt.code}]"
+
+
+def doubt_codes(report: Report) -> str:
+    return " ".join(dict.fromkeys(doubt.code for doubt in report.doubts))
+
+
+def doubt_facts(reports: Sequence[Report], labels: Sequence[str]) -> list[Fact]:
+    """Each doubt and each report's uncounted work once, after the labels of the reports unless it holds for all."""
+    doubts = [list(map(doubt_text, report.doubts)) for report in reports]
+    uncounted = [[uncounted_text(report)] if report.uncounted else [] for report in reports]
+    return [
+        Fact(title, text, alarming=True)
+        for title, statements in (("DOUBT", doubts), ("UNCOUNTED", uncounted))
+        for text in once(statements, labels)
+    ]
+
+
+def once(statements: Sequence[Sequence[str]], labels: Sequence[str]) -> list[str]:
+    """Each report's statements, after the labels of the reports unless a statement holds for all."""
+    holders: dict[str, dict[str, None]] = {}
+    for label, texts in zip(labels, statements, strict=True):
+        for text in texts:
+            holders.setdefault(text, {})[label] = None
+    return [text if who.keys() == set(labels) else f"{', '.join(who)}: {text}" for text, who in holders.items()]
 
 
 def uncounted_calls(report: Report) -> Counter[str]:
@@ -107,13 +146,9 @@ def other_sizes(report: Report, title: str = "At other sizes") -> Document:
 
 def cautions(report: Report) -> list[str]:
     """What a reader must not miss, for formats with no headline."""
-    found = []
+    found = [f"{report.model}: {doubt_text(doubt)}" for doubt in report.doubts]
     if report.uncounted:
         found.append(f"{report.model} has uncounted operators: {uncounted_text(report)}")
-    if input_assumed(report):
-        found.append(f"{report.model} was profiled at {inputs_text(report)}")
-    if "architecture" in report.guessed:
-        found.append(f"{report.model} was profiled as {architecture_text(report)}")
     if report.fits is False:
         found.append(f"{report.model} does not fit {report.hardware}: {memory_text(report)}")
     return found + [f"{report.model} on {report.hardware}: {text}" for text in report.cautions]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from energy_profiler import units
-from energy_profiler.render import chart_layout, report_layout, rollup, tree_layout
+from energy_profiler.render import chart_layout, headline, report_layout, rollup, tree_layout
 from energy_profiler.render.document import Document, Heading, Notes, Remark, Tile, Tiles
 from energy_profiler.report import Estimate, Report
 
@@ -44,8 +44,8 @@ def _tiles(report: Report) -> Tiles:
         [
             _cost("Energy", totals.energy_j, report.energy_estimate, units.joules, scope, report),
             _cost("Latency", totals.latency_s, report.latency_estimate, units.seconds, "an inference", report),
-            _memory("Peak RAM", totals.peak_ram_bytes, report.ram_limit_bytes),
-            _memory("Flash", totals.flash_bytes, report.flash_limit_bytes),
+            _memory(report, "Peak RAM", totals.peak_ram_bytes, report.ram_limit_bytes),
+            _memory(report, "Flash", totals.flash_bytes, report.flash_limit_bytes),
         ]
     )
 
@@ -58,13 +58,14 @@ def _cost(
     details = [f"likely {show(estimate.low)} to {show(estimate.high)}" if estimate else scope]
     if report.uncounted:
         details.append("leaves out uncounted operators")
+    if report.doubts:
+        details.append("in doubt: see below")
     if report.cautions:
         details.append("see the caution below")
     return Tile(label, show(value), "; ".join(details), alarming=len(details) > 1)
 
 
-def _memory(label: str, need: int, limit: int | None) -> Tile:
+def _memory(report: Report, label: str, need: int, limit: int | None) -> Tile:
     if limit is None:
         return Tile(label, units.byte_size(need), "the profile states no limit")
-    verdict = "over" if need > limit else "within"
-    return Tile(label, units.byte_size(need), f"{verdict} the {units.byte_size(limit)} limit", alarming=need > limit)
+    return Tile(label, units.byte_size(need), headline.limit_text(report, need, limit), alarming=need > limit)

@@ -68,4 +68,5 @@ def _context(report: Report) -> dict[str, object]:
         "input_source": " ".join(given.source for given in report.inputs),
         "deployed_dtype": report.deployed_dtype,
         "model_uncounted": " ".join(headline.uncounted_calls(report)),
+        "doubts": headline.doubt_codes(report),
     }

@@ -28,7 +28,7 @@ def layout(report: Report, depth: int | None, top: int | None) -> Document:
 def headline_blocks(report: Report) -> Document:
     return [
         Heading(f"{report.title} on {headline.hardware_text(report)}"),
-        Facts(_facts(report)),
+        Facts(headline.doubt_facts([report], [report.model]) + _facts(report)),
         *headline.other_sizes(report),
     ]
 
@@ -55,8 +55,6 @@ def model_facts(report: Report, costs: Sequence[Fact] = ()) -> list[Fact]:
     ]
     if report.architecture:
         facts.insert(0, Fact("Built as", headline.architecture_text(report), "architecture" in report.guessed))
-    if report.uncounted:
-        facts.append(Fact("UNCOUNTED", headline.uncounted_text(report), alarming=True))
     return facts
 
 
@@ -72,9 +70,9 @@ def _facts(report: Report) -> list[Fact]:
     cycles = "" if totals.cycles is None else f", {units.plural(totals.cycles, 'cycle')}"
     costs = [Fact("Precision", headline.dtype_text(report)), Fact("Energy", energy), Fact("Latency", latency + cycles)]
     facts = [*model_facts(report, costs), Fact("Memory", headline.memory_text(report))]
-    if report.fits is not None:
-        verdict = "yes" if report.fits else f"NO, it does not fit {report.hardware}"
-        facts.append(Fact("Fits", verdict, alarming=not report.fits))
+    if (verdict := headline.fit_word(report)) != units.DASH:
+        reason = {False: f", it does not fit {report.hardware}", None: ", for the reasons above", True: ""}[report.fits]
+        facts.append(Fact("Fits", verdict + reason, alarming=not report.fits))
     facts += decision_facts.facts(report)
     return facts + [Fact("Caution", text, alarming=True) for text in report.cautions]
 

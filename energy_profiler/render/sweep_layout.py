@@ -1,11 +1,11 @@
 """Many candidates in one table, with each target's Pareto front."""
 
 import json
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from energy_profiler import units
-from energy_profiler.pareto import Contest, Row, contests
+from energy_profiler.pareto import COLUMNS, Contest, Row, contests
 from energy_profiler.render.document import (
     Axis,
     Cell,
@@ -32,17 +32,16 @@ _AXES = {
     "accuracy": ("Accuracy", ""),
     "peak_ram_bytes": ("Peak RAM", "B"),
 }
-_NOTED = {
-    "uncounted": "the totals leave out {}",
-    "guessed": "guessed: {}; settle it with --input or --arch",
-}
 _IDENTITY = ("model", "input", "what_if", "hardware")
 _LOG_SPREAD = 30
 NOT_PREDICTED = "Accuracy is not predicted: a what-if has none unless you supply it."
 
 
 def subject(rows: Sequence[Row], interrupted: bool) -> Subject:
-    return Subject(lambda: layout(rows, interrupted), lambda: _data(rows, interrupted), lambda: rows)
+    def records() -> list[Row]:
+        return [{key: row[key] for key in COLUMNS} for row in rows]
+
+    return Subject(lambda: layout(rows, interrupted), lambda: _data(rows, interrupted), records)
 
 
 def layout(rows: Sequence[Row], interrupted: bool) -> Document:
@@ -68,10 +67,11 @@ def cautions(rows: Sequence[Row], interrupted: bool) -> list[str]:
     """What a reader must not miss, in any format."""
     found = ["the sweep was interrupted, and holds only the models that had finished"] if interrupted else []
     measured = any(row["accuracy"] is not None for row in rows)
-    troubles = {
+    codes = dict.fromkeys(code for row in rows for code in row["doubts"].split())
+    troubles: dict[str, Callable[[Row], object]] = {
         "failed": lambda row: row["error"],
         "had uncounted operators, which the totals leave out": lambda row: row["uncounted"],
-        "had the input or architecture guessed": lambda row: row["guessed"],
+        **{f"had the doubt {code}": partial(_has_doubt, code) for code in codes},
         "had no accuracy to compete with": lambda row: (
             measured and row["accuracy"] is None and not (row["what_if"] or row["error"])
         ),
@@ -81,6 +81,10 @@ def cautions(rows: Sequence[Row], interrupted: bool) -> list[str]:
             listed = ", ".join(names[:3]) + (" and more" if names[3:] else "")
             found.append(f"{units.plural(len(names), 'model')} {text}: {listed}")
     return found
+
+
+def _has_doubt(code: str, row: Row) -> bool:
+    return code in row["doubts"].split()
 
 
 def scatter(contest: Contest) -> Scatter:
@@ -96,10 +100,10 @@ def scatter(contest: Contest) -> Scatter:
         return Axis(*_AXES[column], log=column != "accuracy" and 0 < _LOG_SPREAD * min(values) < max(values))
 
     series: dict[str, list[Point]] = {}
+    doubted = set(map(id, contest.doubted))
     for row in entrants:
-        series.setdefault("does not fit" if row["fits"] is False else row["what_if"] or "as it is", []).append(
-            point(row)
-        )
+        name = "does not fit" if row["fits"] is False else "in doubt" if id(row) in doubted else row["what_if"]
+        series.setdefault(name or "as it is", []).append(point(row))
     return Scatter(
         f"{_AXES[contest.merit][0]} against {_AXES[contest.cost][0].lower()} on {contest.hardware}",
         axis(contest.cost),
@@ -122,6 +126,9 @@ def _facts(contest: Contest) -> list[Fact]:
                 alarming=True,
             )
         )
+    if doubted := len(contest.doubted):
+        text = f"{units.plural(doubted, 'row')} on {contest.hardware}, left off the front"
+        facts.append(Fact("In doubt", text, alarming=True))
     converted = (row for row in contest.rows if row["model_dtype"] != row["deployed_dtype"])
     if texts := dict.fromkeys(f"{row['model_dtype']} models priced as {row['deployed_dtype']}" for row in converted):
         facts.append(Fact("Precision", f"on {contest.hardware}, {'; '.join(texts)}"))
@@ -135,9 +142,7 @@ def _table(contest: Contest, notes: dict[str, int]) -> Table:
     rows = sorted(contest.rows, key=lambda row: row[contest.cost])
 
     def marks(row: Row) -> str:
-        texts = [text.format(row[key]) for key, text in _NOTED.items() if row[key]]
-        # Without the model's own size, a thousand rows share one note.
-        texts += [re.sub(r"^At .*? MACs the", "The", text) for text in row["cautions"].split(" | ") if text]
+        texts = [*([f"the totals leave out {row['uncounted']}"] if row["uncounted"] else []), *row.get("notes", ())]
         return ",".join(str(notes.setdefault(text, len(notes) + 1)) for text in texts)
 
     columns: dict[Column, list[Cell]] = {
@@ -156,7 +161,7 @@ def _table(contest: Contest, notes: dict[str, int]) -> Table:
         Column("RAM", True, optional=int(contest.merit == "accuracy")): [
             units.byte_size(row["peak_ram_bytes"]) for row in rows
         ],
-        Column("Fits"): [{True: "yes", False: "NO", None: ""}[row["fits"]] for row in rows],
+        Column("Fits"): [row.get("fit_word", "") for row in rows],
         Column("See"): [marks(row) for row in rows],
     }
     empty = {"", units.DASH, Count(None)}

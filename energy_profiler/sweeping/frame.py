@@ -44,8 +44,8 @@ def sweep(
     """
     import pandas
 
+    from energy_profiler.pareto import COLUMNS
     from energy_profiler.sweeping.run import make_plan, run_sweep
-    from energy_profiler.sweeping.task import COLUMNS
 
     plan = make_plan(inputs, hw, what_if, dtype, arch, trust)
     rows, interrupted = run_sweep(models, plan, accuracy, executor, workers)
@@ -65,6 +65,8 @@ def plot_sweep(frame: "pandas.DataFrame") -> "Figure":
 
     records = frame.astype(object).where(frame.notna(), None).to_dict("records")
     rows = [{str(key): value for key, value in record.items()} | {"pareto": False} for record in records]
+    for row in rows:  # a frame read back from CSV has no empty text
+        row.update({key: row.get(key) or "" for key in ("doubts", "uncounted")})
     mark_fronts(rows)
     if all(row["error"] for row in rows):
         raise ProfileError("the sweep has no figures to plot; see its error column")

@@ -15,18 +15,12 @@ from energy_profiler.api import trace
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.hardware import Hardware
 from energy_profiler.inputs import as_inputs
-from energy_profiler.pareto import Row
+from energy_profiler.pareto import COLUMNS, Row
 from energy_profiler.passes.what_if import apply
 from energy_profiler.price import price
 from energy_profiler.render import headline
-from energy_profiler.report import Report, Totals
+from energy_profiler.report import Report
 
-COLUMNS = (
-    *("model", "input", "what_if", "hardware", "accuracy", "pareto"),
-    *Totals.__struct_fields__,
-    *("fits", "latency_low_s", "latency_high_s", "model_dtype", "deployed_dtype"),
-    *("input_source", "architecture", "guessed", "uncounted", "cautions", "error"),
-)
 _BLANK: Row = dict.fromkeys(COLUMNS) | {"pareto": False}
 _BLANK |= dict.fromkeys(COLUMNS[COLUMNS.index("model_dtype") :], "")
 
@@ -125,5 +119,8 @@ def _row(report: Report, keeps_report: bool) -> Row:
         "guessed": " ".join(dict.fromkeys(report.guessed)),
         "uncounted": " ".join(headline.uncounted_calls(report)),
         "cautions": " | ".join(report.cautions),
+        "doubts": headline.doubt_codes(report),
+        "notes": [*map(headline.doubt_text, report.doubts), *report.caution_summaries],
+        "fit_word": headline.fit_word(report),
         **({"report": msgspec.json.encode(report)} if keeps_report else {}),
     }

@@ -1,0 +1,29 @@
+"""How a model lies outside what a target's figures rest on. Unlike a doubt, it leaves the count as it is."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Topic(StrEnum):
+    """What cautions have in common when they differ only in a model's or a target's own numbers."""
+
+    FEW_FAMILIES = "few-families"
+    MACS = "macs-out-of-range"
+    BATCH = "batch-out-of-range"
+    UNMEASURED_LAYERS = "unmeasured-layers"
+    NO_BATTERY_LIFE = "no-battery-life"
+    LOW_SLEEP = "low-sleep"
+
+
+class Caution(NamedTuple):
+    topic: Topic
+    text: str
+
+
+# One note for many rows of a table, where each row's own sentence would bury the table.
+SUMMARIES: dict[str, str] = {
+    Topic.MACS: "The model is outside the measured range, so the error may be larger.",
+    Topic.BATCH: "The batch is outside the measured range, so the error may be much larger.",
+    Topic.NO_BATTERY_LIFE: "No battery life: the target gives no energy or sleep power, or cannot sustain the rate.",
+    Topic.LOW_SLEEP: "--sleep is under half of the target's own draw, so the battery life may be far too long.",
+}
