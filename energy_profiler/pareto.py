@@ -40,10 +40,14 @@ class Contest(NamedTuple):
         return row[self.cost], -row["accuracy"] if self.merit == "accuracy" else row[self.merit]
 
 
+def doubt_codes(row: Row) -> list[str]:
+    return str(row.get("doubts") or "").split()
+
+
 def _whole_codes(row: Row) -> set[str] | None:
     """The codes of the row's doubts, or None if its count may not be whole."""
-    codes = set(row["doubts"].split())
-    return codes if is_whole(codes) and not row["uncounted"] else None
+    codes = doubt_codes(row)
+    return set(codes) if is_whole(codes) and not row.get("uncounted") else None
 
 
 def contests(rows: Sequence[Row]) -> list[Contest]:

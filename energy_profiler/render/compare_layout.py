@@ -13,6 +13,7 @@ from energy_profiler.render.changes_layout import changes_table
 from energy_profiler.render.document import Cell, Column, Document, Fact, Facts, Heading, Notes, Remark, Table
 from energy_profiler.render.report_layout import layer_blocks
 from energy_profiler.report import Report
+from energy_profiler.revisions import revised_figures
 
 Metrics = dict[str, tuple[str, Callable[[Any], str]]]
 
@@ -45,7 +46,9 @@ def saving(first: Report, report: Report, field: str) -> float | None:
 
 
 def _are_comparable(first: Report, report: Report, field: str) -> bool:
-    """Both counts are whole, and any premise that is in doubt for one is so for the other."""
+    """The same rules gave both, both counts are whole, and any premise that is in doubt for one is so for the other."""
+    if field in revised_figures(first, report):
+        return False
     unshared = {doubt.code for doubt in first.doubts} ^ {doubt.code for doubt in report.doubts}
     if field in _COUNTS:  # which no target changes
         unshared.discard(Code.CONVERTED_DTYPE)
@@ -65,6 +68,9 @@ def input_cautions(reports: Sequence[Report]) -> list[str]:
         found.append("the inputs differ, so the savings are not like for like; give one --input for all")
     if any(len({report.hardware_digest for report in group}) > 1 for group in by_hardware(reports)):
         found.append("a profile's numbers differ between the reports, so the savings are not like for like")
+    pairs = ((group[0], report) for group in by_hardware(reports) for report in group)
+    if revised := sorted({field for pair in pairs for field in revised_figures(*pair)}):
+        found.append(f"a saved report has {', '.join(revised)} from other rules, so they have no saving; save it again")
     return found
 
 
@@ -135,7 +141,7 @@ def _labels(models: Sequence[Report]) -> list[str]:
 
 def _doubt_facts(groups: Sequence[Sequence[Report]], labels: Sequence[str]) -> list[Fact]:
     facts = dict.fromkeys(fact for group in groups for fact in headline.doubt_facts(group, labels))
-    if not all(_are_comparable(group[0], report, "energy_j") for group in groups for report in group):
+    if facts and not all(_are_comparable(group[0], report, "energy_j") for group in groups for report in group):
         facts[Fact("Savings", "none is given where it would rest on that")] = None
     return list(facts)
 

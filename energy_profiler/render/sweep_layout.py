@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from energy_profiler import units
-from energy_profiler.pareto import COLUMNS, Contest, Row, contests
+from energy_profiler.pareto import COLUMNS, Contest, Row, contests, doubt_codes
 from energy_profiler.render.document import (
     Axis,
     Cell,
@@ -67,7 +67,7 @@ def cautions(rows: Sequence[Row], interrupted: bool) -> list[str]:
     """What a reader must not miss, in any format."""
     found = ["the sweep was interrupted, and holds only the models that had finished"] if interrupted else []
     measured = any(row["accuracy"] is not None for row in rows)
-    codes = dict.fromkeys(code for row in rows for code in row["doubts"].split())
+    codes = dict.fromkeys(code for row in rows for code in doubt_codes(row))
     troubles: dict[str, Callable[[Row], object]] = {
         "failed": lambda row: row["error"],
         "had uncounted operators, which the totals leave out": lambda row: row["uncounted"],
@@ -84,7 +84,7 @@ def cautions(rows: Sequence[Row], interrupted: bool) -> list[str]:
 
 
 def _has_doubt(code: str, row: Row) -> bool:
-    return code in row["doubts"].split()
+    return code in doubt_codes(row)
 
 
 def scatter(contest: Contest) -> Scatter:

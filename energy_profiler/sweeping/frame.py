@@ -65,8 +65,6 @@ def plot_sweep(frame: "pandas.DataFrame") -> "Figure":
 
     records = frame.astype(object).where(frame.notna(), None).to_dict("records")
     rows = [{str(key): value for key, value in record.items()} | {"pareto": False} for record in records]
-    for row in rows:  # a frame read back from CSV has no empty text
-        row.update({key: row.get(key) or "" for key in ("doubts", "uncounted")})
     mark_fronts(rows)
     if all(row["error"] for row in rows):
         raise ProfileError("the sweep has no figures to plot; see its error column")

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, astuple, replace
 
 from energy_profiler.api import trace
-from energy_profiler.errors import ProfileError, first_line
+from energy_profiler.errors import ProfileError, explain, first_line
 from energy_profiler.hardware import Hardware
 from energy_profiler.inputs import as_inputs
 from energy_profiler.pareto import COLUMNS, Row
@@ -68,14 +68,14 @@ class Task(Struct, frozen=True):
         try:
             traced = replace(trace(model, size, arch=plan.arch, trust=plan.trust), name=self.name, other_sizes=[])
         except Exception as error:
-            yield from self._failures(size, plan.variants, reason(error))
+            yield from self._failures(size, plan.variants, explain(error))
             return
         for changes in plan.variants:
             try:
                 changed = apply(traced, changes)
                 yield from [_row(price(changed, target), plan.keeps_reports) for target in plan.targets]
             except Exception as error:
-                yield from self._failures(size, [changes], reason(error))
+                yield from self._failures(size, [changes], explain(error))
 
     def _failures(self, size: Any, variants: Iterable[tuple[str, ...]], why: str) -> Iterator[Row]:
         known = {"model": self.name, "input": "+".join(map(headline.input_text, as_inputs(size))), "error": why}
@@ -93,6 +93,7 @@ def is_module(model: Any) -> bool:
 
 
 def reason(error: BaseException) -> str:
+    """For a failure in the user's own factory, generator or executor."""
     return str(error) if isinstance(error, ProfileError) else f"{type(error).__name__}: {first_line(error)}"
 
 
