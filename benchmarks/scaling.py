@@ -10,6 +10,7 @@ from functools import partial
 from torch import nn
 
 import energy_profiler as ep
+from energy_profiler.budget.baselines import baseline_text
 from energy_profiler.capture.live import trace_module
 from energy_profiler.changes import layer_changes
 from energy_profiler.hardware import load_hardware
@@ -18,7 +19,6 @@ from energy_profiler.nn import Adder2d
 from energy_profiler.passes import deploy, what_if
 from energy_profiler.price import price
 from energy_profiler.render import render
-from energy_profiler.stored import baseline_text
 
 SHAPE = (1, 8, 16, 16)
 BLOCKS = (200, 2000)  # of six layers each
@@ -47,7 +47,7 @@ def stages(blocks):
         **{f"what-if {name}": partial(what_if.apply, deployed, (name,)) for name in ("adder", "separable", "int8")},
         **{f"price on {name}": partial(price, deployed, load_hardware(name)) for name in ("45nm", "stm32h747")},
         "layer changes": partial(layer_changes, report, other, "energy_j"),
-        "baseline": partial(baseline_text, [report]),
+        "baseline": lambda: baseline_text(report.to_dict()),
         "frame": report.to_frame,
         "table": partial(render, [report], "table", top=every),
         **{name: partial(render, [report], name) for name in ("json", "csv", "md", "latex", "html", "png")},

@@ -36,7 +36,7 @@ def battery_life(report: Report, capacity: str, rate: str, sleep: str | None = N
 
 def read_duty(capacity: str, rate: str, sleep: str | None) -> tuple[float, float, float | None]:
     """The three in joules, hertz and watts."""
-    capacity_j = _product(capacity, "joule", "ampere * second", "a capacity, such as 2000mAh@3.7V or 7.4Wh")
+    capacity_j = _product(capacity, "joule", "coulomb", "a capacity, such as 2000mAh@3.7V or 7.4Wh")
     sleep_w = None if sleep is None else _product(sleep, "watt", "ampere", "a sleep power, such as 10uW or 3uA@3.3V")
     return capacity_j, _rate(rate), sleep_w
 

@@ -1,22 +1,22 @@
 """Runs budget jobs: profiles each model, finds its baseline and asks the gate."""
 
 import os
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from energy_profiler.api import profile_each
+from energy_profiler.budget.baselines import find_baseline
 from energy_profiler.budget.config import Job
-from energy_profiler.budget.gate import Verdict, doubts, find_baseline, judge
-from energy_profiler.budget.limits import Budget, parse_limit
-from energy_profiler.errors import ProfileError
+from energy_profiler.budget.gate import Verdict, doubts_in_baseline, judge, matches_nothing, weigh
+from energy_profiler.budget.limits import Accepted, Budget, parse_limit
+from energy_profiler.errors import ProfileError, explain
 from energy_profiler.render.check_layout import verdict_text
 from energy_profiler.report import Report
-from energy_profiler.stored import baseline_text, is_saved_report, load_reports
+from energy_profiler.stored import is_saved_report, load_reports
 
 # A job's report on each of its targets, or why it has none.
 Profiled = Sequence[Report] | str
@@ -31,45 +31,73 @@ def profile_job(job: Job) -> Profiled:
         reports = profile_each(
             job.model, job.inputs or None, hw=list(job.budgets), what_if=job.changes, arch=job.arch, trust=job.trust
         )
-    except ProfileError as error:
-        return str(error)
+    except Exception as error:  # even a bug of ours must not keep the other models from being checked
+        return explain(error)
     return [replace(report, model=job.name) for report in reports]
 
 
-def verdicts(results: Sequence[tuple[Job, Profiled]], budget_required: bool = True) -> list[Verdict]:
+class _Judged(NamedTuple):
+    verdict: Verdict
+    budget: Budget
+    baseline: Report | str | None
+
+
+def verdicts(
+    results: Sequence[tuple[Job, Profiled]], budget_required: bool = True, unchecked: Sequence[Job] = ()
+) -> list[Verdict]:
+    """``unchecked`` are the config's other jobs, which may be the ones that need an accepted name."""
     stored = cache(load_reports)
-    sharers = Counter(job.baseline for job, _ in results)
-    found = []
+    judged = []
     for job, reports in results:
         if isinstance(reports, str):
-            found.append(Verdict(job.name, ", ".join(Path(target).stem for target in job.budgets), problems=[reports]))
+            targets = ", ".join(Path(target).stem for target in job.budgets)
+            judged.append(_Judged(Verdict(job.name, targets, problems=[reports]), Budget(), None))
             continue
         for report, budget in zip(reports, job.budgets.values(), strict=True):
-            baseline: Report | str | None = None
-            try:
-                if job.baseline:
-                    label = f"the baseline {os.path.relpath(job.baseline)}"
-                    if not job.baseline.exists():
-                        raise ProfileError(f"{label} is missing; write it with check --update")
-                    baseline = find_baseline(stored(job.baseline), report, label, by_name=sharers[job.baseline] > 1)
-            except ProfileError as error:
-                baseline = str(error)
-            found.append(judge(report, budget, baseline, budget_required))
+            baseline = _baseline(job, report, stored)
+            judged.append(_Judged(judge(report, budget, baseline, budget_required), budget, baseline))
+    unseen = [*unchecked, *(job for job, reports in results if isinstance(reports, str))]
+    return _with_idle_names(judged, (a for job in unseen for budget in job.budgets.values() for a in budget.accepted))
+
+
+def _baseline(job: Job, report: Report, stored: Callable[[Path], list[Report]]) -> Report | str | None:
+    if not job.baseline:
+        return None
+    label = f"the baseline {os.path.relpath(job.baseline)}"
+    if not os.path.exists(job.baseline):  # noqa: PTH110 (pathlib's raises for a name that is too long)
+        return f"{label} is missing; write it with check --update"
+    try:
+        return find_baseline(stored(job.baseline), report, label, job.baseline_is_named)
+    except ProfileError as error:
+        return str(error)
+
+
+def _with_idle_names(judged: Sequence[_Judged], excused: Iterable[Accepted] = ()) -> list[Verdict]:
+    """An accepted name that none of its models needs is a problem, which is told with the first of them."""
+    present: dict[Accepted, set[str]] = {}
+    for verdict, budget, baseline in judged:
+        codes = {doubt.code for doubt in verdict.doubts}
+        for accepted in budget.accepted:
+            present.setdefault(accepted, set()).update(codes)
+            present[accepted].update(doubts_in_baseline(baseline) if isinstance(baseline, Report) else ())
+    idle = {accepted for accepted, codes in present.items() if accepted.name not in codes} - set(excused)
+    found = []
+    for verdict, budget, _ in judged:
+        told = [matches_nothing(each, present[each]) for each in dict.fromkeys(budget.accepted) if each in idle]
+        found.append(replace(verdict, problems=[*told, *verdict.problems]))
+        idle -= set(budget.accepted)
     return found
 
 
-def updated_baselines(results: Sequence[tuple[Job, Profiled]]) -> dict[Path, str]:
-    """The new text of each baseline file. Reports in it on other models or targets stay."""
+def fresh_baselines(results: Sequence[tuple[Job, Profiled]]) -> dict[Path, list[Report]]:
+    """The reports for each baseline file. One with a doubt that is not accepted is no measure for later ones."""
     fresh: dict[Path, list[Report]] = {}
     for job, reports in results:
-        if job.baseline and not isinstance(reports, str) and not any(doubts(reports[0])):
-            fresh.setdefault(job.baseline, []).extend(reports)
-    texts = {}
-    for path, reports in fresh.items():
-        old = load_reports(path) if path.exists() else []
-        merged = {(report.model, report.hardware): report for report in (*old, *reports)}
-        texts[path] = baseline_text([merged[key] for key in sorted(merged)])
-    return texts
+        if job.baseline and not isinstance(reports, str):
+            for report, budget in zip(reports, job.budgets.values(), strict=True):
+                if all(doubt.accepted for doubt in weigh(report, budget)):
+                    fresh.setdefault(job.baseline, []).append(report)
+    return fresh
 
 
 def assert_within(
@@ -86,9 +114,8 @@ def assert_within(
         for text in (given if isinstance(given, list | tuple) else [given])
     ]
     if baseline is not None and not isinstance(baseline, Report):
-        baseline = find_baseline(load_reports(baseline), report, repr(os.fspath(baseline)), by_name=False)
-    verdict = judge(
-        report, Budget(tuple(parsed), fit, (accept,) if isinstance(accept, str) else tuple(accept)), baseline
-    )
+        baseline = find_baseline(load_reports(baseline), report, repr(os.fspath(baseline)), named_for_it=True)
+    budget = Budget(tuple(parsed), fit, tuple(map(Accepted, [accept] if isinstance(accept, str) else accept)))
+    (verdict,) = _with_idle_names([_Judged(judge(report, budget, baseline), budget, baseline)])
     if verdict.status != "within":
         raise AssertionError(verdict_text(verdict))

@@ -2,87 +2,117 @@
 
 import re
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 from energy_profiler.errors import ProfileError
 
-# pint's full registry takes half a second to load, and would read "mb" as millibarns.
-_DEFINITIONS = """
-pico- = 1e-12 = p-
-nano- = 1e-9 = n-
-micro- = 1e-6 = µ- = μ- = u-
-milli- = 1e-3 = m-
-kilo- = 1e3 = k- = K-
-mega- = 1e6 = M-
-giga- = 1e9 = G-
-tera- = 1e12 = T-
-kibi- = 2**10 = Ki- = ki-
-mebi- = 2**20 = Mi-
-gibi- = 2**30 = Gi-
-second = [time] = s = sec
-minute = 60 * second = min
-hour = 3600 * second = h = hr
-day = 24 * hour = d
-week = 7 * day
-hertz = 1 / second = Hz = fps
-joule = [energy] = J
-watt = joule / second = W
-watt_hour = watt * hour = Wh
-ampere = [current] = A
-ampere_hour = ampere * hour = Ah
-volt = watt / ampere = V
-byte = [data] = B
-bit = byte / 8
-bits_a_second = bit / second = bps
-count = [count] = MAC = mac = param = op
-"""
-_KINDS = {
-    "joule": "an energy, such as 150uJ",
-    "second": "a time, such as 20ms",
-    "byte": "a size, such as 512KiB",
-    "count": "a count, such as 30M",
-    "watt": "a power, such as 10uW",
-    "volt": "a voltage, such as 3.7V",
-    "hertz": "a rate, such as 2Hz or 6/min",
-    "bits_a_second": "a bit rate, such as 250kbps",
+_PREFIXES = {
+    "pico p": 1e-12,
+    "nano n": 1e-9,
+    "micro u µ μ": 1e-6,
+    "milli m": 1e-3,
+    "kilo k K": 1e3,
+    "mega M": 1e6,
+    "giga G": 1e9,
+    "tera T": 1e12,
+    "kibi Ki ki": 2**10,
+    "mebi Mi": 2**20,
+    "gibi Gi": 2**30,
 }
+# On a small device, M before a physical unit is a slip for m, and m before bytes or counts is a slip for M.
+_PHYSICAL = ("pico", "nano", "micro", "milli", "kilo")
+_DIGITAL = ("kilo", "mega", "giga", "tera", "kibi", "mebi", "gibi")
+
+
+class _Kind(NamedTuple):
+    example: str
+    prefixes: tuple[str, ...]
+    units: dict[str, float]  # each one's spellings, and its size
+    over_time: str | None = None  # the kind of which this is a rate, as in 6/min or kbit/s
+
+
+_KINDS = {
+    "joule": _Kind("an energy, such as 150uJ", _PHYSICAL, {"J joule": 1, "Wh watt_hour": 3600}),
+    "second": _Kind(
+        "a time, such as 20ms",
+        _PHYSICAL,
+        {"s sec second": 1, "min minute": 60, "h hr hour": 3600, "d day": 86_400, "week": 604_800},
+    ),
+    "byte": _Kind("a size, such as 512KiB", _DIGITAL, {"B byte": 1, "bit": 1 / 8}),
+    "count": _Kind("a count, such as 30M", _DIGITAL, {"MAC mac param op count": 1}),
+    "watt": _Kind("a power, such as 10uW", _PHYSICAL, {"W watt": 1}, "joule"),
+    "volt": _Kind("a voltage, such as 3.7V", _PHYSICAL, {"V volt": 1}),
+    "ampere": _Kind("a current, such as 3uA", _PHYSICAL, {"A ampere": 1}, "coulomb"),
+    "coulomb": _Kind("a charge, such as 2000mAh", _PHYSICAL, {"Ah ampere_hour": 3600}),
+    "hertz": _Kind("a rate, such as 2Hz or 6/min", _PHYSICAL, {"Hz hertz fps": 1}, "count"),
+    "bits_a_second": _Kind("a bit rate, such as 250kbps", _DIGITAL, {"bps": 1}, "byte"),
+}
+_BARE = {"byte": {"": 1.0}, "count": {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}}
 _LARGEST = 1e30  # so that products and ratios of amounts stay finite
-_WHOLE = ("byte", "count")
 _TYPED = re.compile(r"(\d{1,3}(?:[, _]\d{3})+|\d+|(?=\.\d))(\.\d*)?([eE][-+]?\d{1,3})?\s*([^\W\d]*(?:/[^\W\d]+)?)")
-
-
-@cache
-def _registry() -> Any:
-    import pint
-
-    return pint.UnitRegistry(_DEFINITIONS.strip().splitlines())
 
 
 def parse_quantity(text: str, unit: str) -> float:
     """The amount in ``unit``, a key of _KINDS. Only bytes and counts may be bare numbers."""
     amount = try_quantity(text, unit)
     if amount is None:
-        raise ProfileError(f"cannot read {text!r}; give {_KINDS[unit]}")
+        raise ProfileError(f"cannot read {text!r}; give {_KINDS[unit].example}")
     return amount
 
 
 def try_quantity(text: str, unit: str) -> float | None:
+    """None if the text is no amount of this kind. One that is right but for its capitals is an error."""
     match = _TYPED.fullmatch(" ".join(text.split())[:100])
     if not match:
         return None
     whole, fraction, exponent, typed = match.groups("")
     if "," in whole and (whole.startswith("0") or (whole.count(",") == 1 and not fraction and typed)):
         return None  # 1,500 mJ could be one and a half
-    number = float(re.sub("[, _]", "", whole) + fraction + exponent)
-    if unit == "count" and typed in ("", "k", "K", "M", "G", "T"):
-        typed += "count"
-    typed = typed or ("byte" if unit == "byte" else "")
-    try:
-        scale = float(_registry().Quantity(1, f"1{typed}" if typed.startswith("/") else typed).to(unit).magnitude)
-    except Exception:  # pint raises many kinds
+    if (scale := _scale(typed, unit)) is None:
+        if meant := _with_right_capitals(typed, unit):
+            raise ProfileError(
+                f"cannot read {text!r}; did you mean {match[0].removesuffix(typed)}{meant}? "
+                "Capitals matter in a unit: m is milli and M is mega"
+            )
         return None
-    # Thousandths of a byte or of a count are a mistyped M.
-    if unit in _WHOLE and scale < 1 / 8:
-        return None
-    amount = number * scale
+    amount = float(re.sub("[, _]", "", whole) + fraction + exponent) * scale
     return amount if amount == 0 or 1 / _LARGEST <= amount <= _LARGEST else None
+
+
+def _scale(typed: str, unit: str) -> float | None:
+    amount, slash, time = typed.partition("/")
+    if not slash:
+        return _spellings(unit).get(typed)
+    if not (kind := _KINDS[unit].over_time) or not (amount or kind == "count"):
+        return None
+    above, below = _spellings(kind).get(amount), _spellings("second").get(time)
+    return above and below and above * (8 if kind == "byte" else 1) / below
+
+
+def _with_right_capitals(typed: str, unit: str) -> str | None:
+    def nearest(part: str, kind: str | None) -> str:
+        known = _spellings(kind) if kind else {}
+        return part if part in known else next((each for each in known if each.lower() == part.lower()), part)
+
+    amount, slash, time = typed.partition("/")
+    meant = f"{nearest(amount, _KINDS[unit].over_time)}/{nearest(time, 'second')}" if slash else nearest(typed, unit)
+    return meant if _scale(meant, unit) else None
+
+
+@cache
+def _spellings(unit: str) -> dict[str, float]:
+    kind = _KINDS[unit]
+    prefixes = {"": 1.0}
+    for spellings, factor in _PREFIXES.items():
+        word, *symbols = spellings.split()
+        if word in kind.prefixes:
+            prefixes |= dict.fromkeys((word, *symbols), factor)
+        elif word in _DIGITAL:  # megajoule, written out, is no slip
+            prefixes[word] = factor
+    return _BARE.get(unit, {}) | {
+        prefix + name + plural: factor * size
+        for names, size in kind.units.items()
+        for name in names.split()
+        for plural in (("", "s") if len(name) > 1 else ("",))
+        for prefix, factor in prefixes.items()
+    }

@@ -57,19 +57,3 @@ def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not a finite number")
     return number
-
-
-def baseline_text(reports: Sequence[Report]) -> str:
-    """JSON with a line for each layer and each total, so that a diff shows what changed."""
-
-    def lines(item: Any, indent: str, key: str = "") -> str:
-        inner = indent + "  "
-        if isinstance(item, dict) and key not in ("layers", "inputs", "uncounted"):
-            parts, brackets = [f"{json.dumps(name)}: {lines(part, inner, name)}" for name, part in item.items()], "{}"
-        elif isinstance(item, list) and item:
-            parts, brackets = [lines(part, inner, key) for part in item], "[]"
-        else:
-            return json.dumps(item)
-        return f"{brackets[0]}\n{inner}" + f",\n{inner}".join(parts) + f"\n{indent}{brackets[1]}"
-
-    return lines(as_data(reports), "") + "\n"

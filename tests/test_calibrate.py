@@ -95,6 +95,16 @@ def test_refitting_keeps_what_the_user_wrote(times):
     assert tomllib.loads(path.read_text()) == tomllib.loads(first)
 
 
+def test_refitting_says_what_it_replaces(times, capfd):
+    path = times.with_name("board.toml")
+    assert calibrate(times, "-o", path) == 0
+    fitted = tomllib.loads(path.read_text())["latency"]["operator_ns"]
+    path.write_text(path.read_text().replace(f"operator_ns = {fitted}", "operator_ns = 123"))
+    assert "replaced" not in capfd.readouterr().err
+    assert calibrate(times, "-o", path) == 0
+    assert f"board.toml: latency.operator_ns = 123 (now {fitted})\n" in capfd.readouterr().err
+
+
 def test_a_left_out_family_has_no_say_in_its_own_prediction():
     amounts = np.array([[1.0, 2], [2, 1], [3, 5], [4, 1]])
     boards = [latency.Samples(amounts, amounts @ [1, 1] * speed, list("abcc")) for speed in (1, 7)]

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,13 +15,17 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from pytest import approx
 from torch import nn
 
 import energy_profiler as ep
-from energy_profiler.budget.config import read_jobs
-from energy_profiler.budget.limits import parse_limit
+from energy_profiler import checking
+from energy_profiler.budget.config import Job, read_jobs
+from energy_profiler.budget.limits import Budget, parse_limit
+from energy_profiler.cli.check import _write_baselines
 from energy_profiler.cli.dispatch import run
+from energy_profiler.doubts import Doubt
 from energy_profiler.stored import load_reports
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +33,7 @@ SAMPLES = Path(__file__).parent / "samples"
 
 
 def save(path, outputs=10, *more):
-    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).parent.mkdir(exist_ok=True, parents=True)
     torch.save(nn.Sequential(nn.Linear(100, outputs), *more), path)
 
 
@@ -303,7 +309,11 @@ def test_stored_samples_of_each_version_still_open(cli):
             report.to_dict().keys() >= written.keys()
             and report.to_dict()["totals"].items() >= written["totals"].items()
         )
-    assert cli(f"check --config {SAMPLES / 'config-1.toml'}")[0] == 0
+    assert cli(f"check --config {SAMPLES / 'config-1.toml'} -o out.json")[0] == 2
+    checks = json.loads(Path("out.json").read_text())["checks"]
+    assert [[outcome["excess"] for outcome in check["outcomes"]] for check in checks] == [[0] * 3, [0] * 6]
+    (problem,) = (problem for check in checks for problem in check["problems"])
+    assert "'aten::linalg_pinv', which matches no" in problem
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
@@ -315,3 +325,181 @@ def test_the_action_keeps_its_inputs_as_text(cli):
     variables = {"CONFIG": name, "JUNIT": "a b.xml", "GITHUB_STEP_SUMMARY": "summary", "PATH": path}
     assert subprocess.run(["bash", "-ec", script], env=os.environ | variables).returncode == 1
     assert "over budget" in Path("summary").read_text("utf-8") and Path("a b.xml").exists() and not Path("hit").exists()
+
+
+@pytest.fixture
+def doubted(monkeypatch):
+    """Gives a doubt to each report on a model whose file is named for one, on the first of its targets."""
+
+    def profile_each(model, *args, **options):
+        first, *rest = ep.profile_each(model, *args, **options)
+        doubts = (Doubt("stateful", "it keeps <state>"),) if "stateful" in model else first.doubts
+        return [replace(first, doubts=doubts, fits=None if doubts else first.fits), *rest]
+
+    monkeypatch.setattr(checking, "profile_each", profile_each)
+
+
+def test_a_doubt_blocks_until_it_is_accepted_and_then_still_shows(cli, doubted):
+    save("stateful.pt")
+    line = "check stateful.pt --hw cc1010 --fit"
+    status, text = cli(line)
+    assert (status, "--accept stateful" in text) == (2, True)
+    assert "did you mean stateful" in cli(f"{line} --accept statefull")[1]
+    assert cli(f"{line} --accept stateful --accept left-out")[0] == 2
+    for format in ("table", "md", "json", "csv", "junit", "html", "latex"):
+        status, text = cli(f"{line} --accept stateful --format {format}")
+        assert (status, "it keeps" in text) == (0, True), text
+    report = replace(ep.profile("m.pt"), doubts=(Doubt("stateful", "it keeps state"),))
+    report.assert_within(macs=1000, accept="stateful")
+    for accept in ([], ["stateful", "left-out"]):
+        with pytest.raises(AssertionError, match="cannot tell"):
+            report.assert_within(macs=1000, accept=accept)
+
+
+def test_an_accepted_name_must_match_one_of_the_models_that_it_covers(cli, doubted):
+    save("stateful.pt")
+    top = '[tool.energy-profile]\nhw = ["45nm", "7nm"]\nmax.macs = 1000\naccept = "stateful"\n'
+    Path("pyproject.toml").write_text(top + 'models = ["*.pt"]')
+    assert cli("check")[0] == cli("check m.pt")[0] == 0
+    for more in (
+        'models = ["m.pt"]',
+        'models = ["*.pt", { path = "m.pt", accept = "stateful" }]',
+        'models = ["*.pt"]\non.7nm.accept = "stateful"',
+    ):
+        Path("pyproject.toml").write_text(top + more)
+        status, text = cli("check")
+        assert (status, "matches no doubt" in text) == (2, True), text
+
+
+def test_a_doubted_model_has_a_baseline_only_while_the_doubt_is_accepted(cli, doubted):
+    save("stateful.pt")
+    line = "--baseline b.json --max macs=+1%"
+    assert (cli(f"check stateful.pt {line} --update")[0], Path("b.json").exists()) == (2, False)
+    assert cli(f"check stateful.pt {line} --update --accept stateful")[0] == 0
+    assert "rests on a doubt" in cli(f"check m.pt {line}")[1]
+    assert cli(f"check m.pt {line} --accept stateful")[0] == 0
+
+
+def test_init_leaves_doubts_and_architectures_to_be_confirmed(cli, doubted):
+    from energy_profiler.zoo import cnnlight
+
+    save("stateful.pt")
+    torch.save(cnnlight().state_dict(), "weights.pt")
+    assert [cli(line)[0] for line in ("check --init", "check --update")] == [0, 2]
+    config = Path("pyproject.toml")
+    assert '# arch = "zoo:cnnlight"' in config.read_text()
+    config.write_text(config.read_text().replace("# accept", "accept").replace("# arch", "arch"))
+    assert [cli(line)[0] for line in ("check --update", "check")] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("config", "status"),
+    [
+        ('models = ["new*.pt"]\nbaseline = "b.json"', 2),
+        ('models = [{ path = "new*.pt", baseline = "b.json" }]', 2),
+        ('models = ["m.pt", "new.pt"]\nbaseline = "b.json"', 2),
+        ('models = ["./new.pt"]\nbaseline = "b.json"', 0),
+        ('models = [{ path = "new.pt", baseline = "b.json" }]', 0),
+    ],
+)
+def test_another_models_baseline_serves_only_if_named_for_this_one(cli, config, status):
+    cli("m.pt -o b.json")
+    save("new.pt", 5)
+    Path("c.toml").write_text(f'max.macs = "+1%"\n{config}')
+    found, text = cli("check new.pt --config c.toml")
+    assert (found, "held to the report of m.pt" in text) == (status, status == 0), text
+
+
+@pytest.mark.parametrize(
+    ("entries", "checked"),
+    [
+        (
+            '{ path = "m.pt", hw = "cc1010", max.macs = 1 }, { path = "./m.pt", hw = "7nm" }',
+            [("cc1010", 1), ("7nm", 9)],
+        ),
+        ('"m.pt", { path = "m.pt", hw = "7nm", max.macs = 1 }', [("45nm", 9), ("7nm", 1)]),
+        ('{ path = "*.pt", hw = "cc1010", max.macs = 1 }, { path = "m.pt", hw = "7nm" }', [("cc1010", 1), ("7nm", 1)]),
+        ('"*.pt", { path = "m.pt", hw = "7nm" }', [("7nm", 9)]),
+        ('{ path = "m.pt", hw = "7nm", max.macs = 1 }, { path = "m.pt", max.macs = 2 }', [("7nm", 2)]),
+        (
+            '{ path = "m.pt", input = "1x100" }, { path = "m.pt", input = "2x100", max.macs = 2 }',
+            [("45nm", 9), ("45nm", 2)],
+        ),
+    ],
+)
+def test_a_path_listed_twice(cli, entries, checked):
+    Path("c.toml").write_text(f"max.macs = 9\nmodels = [{entries}]")
+    assert cli("check m.pt --config c.toml -o out.json")[0] == 1
+    checks = json.loads(Path("out.json").read_text())["checks"]
+    assert [(check["hardware"], check["outcomes"][0]["limit"]) for check in checks] == checked
+
+
+def test_init_covers_later_subfolders_but_no_environment(cli):
+    cli("check --init")
+    for path in ("a/b.pt", "a--b.pt", "A--b.pt", "a/deep/c.pt", "env/theirs.pt"):
+        save(path)
+    Path("env/pyvenv.cfg").touch()
+    Path("a/loop").symlink_to(Path.cwd())
+    assert [cli(line)[0] for line in ("check", "check --update", "check")] == [2, 0, 0]
+    assert len({path.name.lower() for path in Path("baselines").iterdir()}) == len(read_jobs(Path("pyproject.toml")))
+    assert {job.name for job in read_jobs(Path("pyproject.toml"))} >= {"m.pt", "a/b.pt", "a--b.pt", "a/deep/c.pt"}
+    assert "theirs" not in cli("check")[1] and "loop" not in cli("check")[1]
+
+
+def test_init_keeps_a_baseline(cli):
+    cli("check --init")
+    save("m.pt", 50)
+    assert [cli(line)[0] for line in ("check --init --config other.toml", "check")] == [0, 1]
+
+
+def test_update_keeps_all_of_a_sweep_but_the_one_report(cli):
+    cli("sweep m.pt --input 1x100 --input 2x100 --dtype int8 --workers 0 -o all.json")
+    before = json.loads(Path("all.json").read_text())
+    save("m.pt", 20)
+    line = "check m.pt --baseline all.json --max macs=+0% --input 2x100"
+    assert [cli(f"{line} {more}")[0] for more in ("", "--update", "", "--dtype int8")] == [1, 0, 0, 1]
+    after = json.loads(Path("all.json").read_text())
+    assert [report["totals"]["macs"] for report in after["reports"]] == [1000, 1000, 4000, 2000]
+    assert after["reports"][2].keys() == before["reports"][2].keys()
+    after["reports"][2] = before["reports"][2]
+    assert after == before
+
+
+def test_updates_at_once_lose_nothing_and_leave_no_litter(cli):
+    report = ep.profile("m.pt")
+    results = [[(Job("", "", {"45nm": Budget()}, baseline=Path("b.json")), [replace(report, model=n)])] for n in "abcd"]
+    together = threading.Barrier(len(results))
+
+    def update(result):
+        together.wait()
+        _write_baselines(result)
+
+    with ThreadPoolExecutor(len(results)) as pool:
+        list(pool.map(update, results))
+    assert sorted(each.model for each in load_reports("b.json")) == list("abcd")
+    assert sorted(path.name for path in Path().iterdir()) == ["b.json", "m.pt"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "check m.pt --baseline b.json --update -o ./b.json",
+        "check m.pt --baseline b.json --update --summary b.json",
+        "check m.pt -o other.pt.json",
+        "check m.pt --max macs=1G -o other.pt.json",
+        "check m.pt --max macs=1G -o b.md --summary b.md",
+    ],
+)
+def test_an_output_may_not_be_a_baseline(cli, line):
+    save("other.pt")
+    Path("pyproject.toml").write_text('[tool.energy-profile]\nmodels = ["*.pt"]\nbaselines = "."\nmax.macs = "1G"')
+    assert (cli(line)[0], Path(line.split()[-1]).exists()) == (2, False)
+
+
+def test_a_bug_of_ours_spares_the_other_models(cli, monkeypatch):
+    save("other.pt")
+    monkeypatch.setattr(
+        checking, "profile_each", lambda model, *args, **options: ep.profile_each(model) if model == "m.pt" else 1 / 0
+    )
+    status, text = cli("check other.pt m.pt --max macs=1")
+    assert (status, "1 over budget, 1 cannot tell" in text, "a bug in" in text) == (2, True, True), text

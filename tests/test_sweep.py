@@ -32,6 +32,10 @@ def pair(): return torch.nn.Bilinear(8, 4, 2)
 def ctrl_c():
     os.killpg(0, signal.SIGINT)
     time.sleep(60)
+def terminate():
+    os.kill(os.getppid(), signal.SIGTERM)
+    os.killpg(0, signal.SIGTERM)
+    time.sleep(60)
 """
 BOTH = ["net.py:wide", "net.py:narrow", "--input", "1x8"]
 
@@ -201,14 +205,26 @@ def test_a_sweep_with_no_figures_leaves_the_output_alone(cli, args):
 
 @forks
 @pytest.mark.parametrize("earlier", [[], ["o.csv"], ["o.csv", "o.partial.csv"]])
-def test_ctrl_c_writes_what_finished_and_keeps_earlier_results(earlier):
+def test_a_signal_writes_what_finished_and_keeps_earlier_results(earlier):
+    stop, status = ("terminate", 143) if len(earlier) == 1 else ("ctrl_c", 130)
     for name in earlier:
         Path(name).write_text("earlier")
-    args = ["sweep", "net.py:wide", "net.py:ctrl_c", "net.py:narrow", "--input", "1x8", "--workers", "1", "-o", "o.csv"]
+    args = [
+        "sweep",
+        "net.py:wide",
+        f"net.py:{stop}",
+        "net.py:narrow",
+        "--input",
+        "1x8",
+        "--workers",
+        "1",
+        "-o",
+        "o.csv",
+    ]
     command = [sys.executable, "-m", "energy_profiler", *args]
     restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits it ignored
     done = subprocess.run(command, capture_output=True, text=True, start_new_session=True, preexec_fn=restore)
-    assert (done.returncode, done.stderr.count("\n"), "interrupted" in done.stderr) == (130, 1 + bool(earlier), True)
+    assert (done.returncode, done.stderr.count("\n"), "interrupted" in done.stderr) == (status, 1 + bool(earlier), True)
     written = ["o.csv", "o.partial.csv", "o.partial1.csv"][len(earlier)]
     assert [row["macs"] for row in records(Path(written).read_text())] == ["48"]
     assert [Path(name).read_text() for name in earlier] == ["earlier"] * len(earlier)

@@ -44,10 +44,17 @@ class Limit(Struct, frozen=True):
     share: float | None = None
 
 
+class Accepted(Struct, frozen=True):
+    """A doubt's code, or an operator that may go uncounted."""
+
+    name: str
+    place: str = "accept"  # where the user wrote it. It has to match something among the models that this covers.
+
+
 class Budget(Struct, frozen=True):
     limits: tuple[Limit, ...] = ()
     must_fit: bool = False
-    accepted: tuple[str, ...] = ()  # the operators that may go uncounted
+    accepted: tuple[Accepted, ...] = ()
 
 
 def metric_name(typed: str) -> str:

@@ -1,5 +1,7 @@
 """Writes a fit into a profile's TOML text. Whatever else the text says stays as it is."""
 
+import tomllib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -63,6 +65,24 @@ def with_fit(text: str, fitted: Fitted, citation: str) -> str:
         **{f"{name}_percent": round(100 * error, 1) for name, error in errors.items() if error is not None},
     }
     return tomlkit.dumps(document)
+
+
+def replaced(before: str, after: str) -> list[str]:
+    """Each setting that a fit changed or removed, with its old value. Any of them may have been written by hand."""
+    old, new = (dict(_settings(tomllib.loads(text))) for text in (before, after))
+    return [
+        f"{key} = {value} ({f'now {new[key]}' if key in new else 'removed'})"
+        for key, value in old.items()
+        if new.get(key) != value and not key.startswith("accuracy.")
+    ]
+
+
+def _settings(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, entry in table.items():
+        if isinstance(entry, dict) and "value" not in entry:
+            yield from _settings(entry, f"{prefix}{key}.")
+        else:
+            yield prefix + key, entry["value"] if isinstance(entry, dict) else entry
 
 
 def _rounded(value: float) -> float:

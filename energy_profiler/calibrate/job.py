@@ -11,7 +11,9 @@ from energy_profiler import api
 from energy_profiler.calibrate.boards import Board, Fitted, calibrate
 from energy_profiler.calibrate.measurements import Measurement
 from energy_profiler.calibrate.priors import CLASSES, class_by_speed
+from energy_profiler.doubts import PREMISES
 from energy_profiler.errors import ProfileError
+from energy_profiler.graph import Unknown
 from energy_profiler.hardware import load_facts, load_hardware, shipped_ids
 from energy_profiler.hardware.build import DTYPES
 from energy_profiler.hardware.target import Hardware
@@ -39,6 +41,18 @@ def trace_all(measurements: Sequence[Measurement], trust: bool, progress: Progre
             if "architecture" in traced[key].guessed:
                 raise ProfileError(f"{row.place}: the architecture is a guess; give the measured one under arch")
     return [traced[row.model, row.inputs, row.arch] for row in measurements]
+
+
+def doubted_rows(measurements: Sequence[Measurement], models: Sequence[Traced]) -> list[str]:
+    """A fit charges the time of work that was not counted to the work that was."""
+    lines: dict[str, str] = {}
+    for row, model in zip(measurements, models, strict=True):
+        causes = [doubt.code for doubt in model.graph.doubts if doubt.code not in PREMISES]
+        causes += [node.op.kind for node in model.graph.nodes if type(node.op) is Unknown]
+        if causes:
+            listed = ", ".join(dict.fromkeys(causes))
+            lines.setdefault(row.model, f"{row.place}: its count is in doubt ({listed}), which may skew the fit")
+    return list(lines.values())
 
 
 def time_host(progress: Progress) -> tuple[list[Measurement], list[Traced], str]:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import Trust
-from energy_profiler.cli.streams import progress, stdout_to_stderr
+from energy_profiler.cli.streams import progress, say, stdout_to_stderr
 from energy_profiler.errors import ProfileError
 
 
@@ -50,7 +50,7 @@ def calibrate(
         Destination(str(output), "table", [str(table)])
 
     from energy_profiler.calibrate import job
-    from energy_profiler.calibrate.document import with_fit
+    from energy_profiler.calibrate.document import replaced, with_fit
     from energy_profiler.calibrate.measurements import read_measurements
     from energy_profiler.hardware import load_facts, read_text, with_line_ends_of
     from energy_profiler.render import calibration_layout
@@ -75,6 +75,11 @@ def calibrate(
     fits = job.fit_folder(rows, models, output) if many else [job.fit_one(rows, models, output, like, dtype)]
     for fitted in fits:
         path = output / f"{fitted.hardware.id}.toml" if many else output
-        text = with_fit(read_text(path) if path.exists() else "", fitted, citation)
+        before = read_text(path) if path.exists() else ""
+        text = with_fit(before, fitted, citation)
         Destination(str(path), "table", []).write(with_line_ends_of(path, text))
+        if settings := replaced(before, text):
+            say(f"replaced in {path}: {', '.join(settings)}")
+    for line in job.doubted_rows(rows, models):
+        say(f"warning: {line}")
     Destination(None, "table", []).show(Subject(lambda: calibration_layout.layout(fits, str(output)), dict, list))

@@ -1,6 +1,7 @@
 """The ``check`` command."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -32,7 +33,8 @@ class BudgetOptions:
     fit: Annotated[bool, Option("--fit", help="The model must fit the board's flash and RAM.")] = False
     baseline: Annotated[Path | None, Option("--baseline", metavar="FILE", help="A JSON report to compare with.")] = None
     accept: Annotated[
-        list[str] | None, Option("--accept", metavar="OPERATOR", help="Allow this operator to go uncounted.")
+        list[str] | None,
+        Option("--accept", metavar="NAME", help="Pass despite the doubt with this code, or this uncounted operator."),
     ] = None
 
 
@@ -71,20 +73,24 @@ def check(
         if budget != BudgetOptions() or output != OutputOptions() or summary:
             raise ProfileError("--init writes a budget of its own; run it alone, then edit the config")
         return _initialise(models or [], options, config or Path("pyproject.toml"))
-    jobs = _jobs(models or [], options, budget, config)
-    read = [source for job in jobs for source in (job.model, job.arch, job.baseline, *job.budgets)]
+    jobs, unchecked = _jobs(models or [], options, budget, config)
+    known = [*jobs, *unchecked, *(_jobs_nearby() if (output.file or summary) and not config else [])]
+    _keep_off_baselines([output.file, summary], known)
+    read = [source for job in known for source in (job.model, job.arch, job.baseline, *job.budgets)]
     sources = [str(source) for source in (*read, config or find_config()) if source]
     destinations = [Destination(output.file, output.format, sources, tests=True)]
     if not destinations[0].is_stdout:
         destinations.append(Destination(None, "table", []))  # so that a CI log shows why
     if summary:
+        if destinations[0].replaces(summary):
+            raise ProfileError(f"-o would replace the summary {str(summary)!r}; give them different names")
         destinations.append(Destination(str(summary), "md", sources, append=True))
     if update and not any(job.baseline or job.problem for job in jobs):
         raise ProfileError("--update has nowhere to write; give --baseline FILE, or set baselines in the config")
     results = _profile(jobs)
     if update:
         _write_baselines(results)
-    found = verdicts(results, budget_required=not update)
+    found = verdicts(results, budget_required=not update, unchecked=unchecked)
     for destination in destinations:
         destination.show(check_layout.subject(found))
     if unsure := [f"{verdict.model}: {problem}" for verdict in found for problem in verdict.problems]:
@@ -93,38 +99,61 @@ def check(
     raise typer.Exit(EXIT_STATUS[check_layout.overall(found)])
 
 
-def _jobs(models: list[str], options: ModelOptions, given: BudgetOptions, config: Path | None) -> "list[Job]":
-    """From the command line if it sets a budget, else from the config."""
+def _jobs(
+    models: list[str], options: ModelOptions, given: BudgetOptions, config: Path | None
+) -> "tuple[list[Job], list[Job]]":
+    """From the command line if it sets a budget, else from the config. Second, those of the config that are left."""
     from energy_profiler.budget.config import find_config, read_jobs
-    from energy_profiler.budget.limits import Budget, parse_assignment
+    from energy_profiler.budget.limits import Accepted, Budget, parse_assignment
 
     if given != BudgetOptions() or options != ModelOptions():
         if config or not models:
             raise ProfileError("options apply to a MODEL on the command line; name one, or put them in the config")
-        budget = Budget(tuple(map(parse_assignment, given.limits or ())), given.fit, tuple(given.accept or ()))
-        return _named_jobs(models, options, budget, given.baseline)
+        accepted = tuple(Accepted(name, "--accept") for name in given.accept or ())
+        budget = Budget(tuple(map(parse_assignment, given.limits or ())), given.fit, accepted)
+        return _named_jobs(models, options, budget, given.baseline), []
     if not (path := config or find_config()):
         raise ProfileError("no budget is given; give a MODEL and --max energy=150uJ, or write a config with --init")
     jobs = read_jobs(path)
-    by_place = {os.path.realpath(job.model): job for job in jobs}
+    listed = {os.path.realpath(job.model) for job in jobs}
     for model in models:
-        if os.path.realpath(model) not in by_place:
+        if os.path.realpath(model) not in listed:
             raise ProfileError(f"no budget is given for {model!r}; list it in {path}, or give --max energy=150uJ")
-    return [by_place[os.path.realpath(model)] for model in models] or jobs
+    wanted = set(map(os.path.realpath, models)) or listed
+    return (
+        [job for job in jobs if os.path.realpath(job.model) in wanted],
+        [job for job in jobs if os.path.realpath(job.model) not in wanted],
+    )
+
+
+def _jobs_nearby() -> "list[Job]":
+    """The project's own, whose files an output must spare even when the command line sets the budget."""
+    from energy_profiler.budget.config import find_config, read_jobs
+
+    with suppress(ProfileError):
+        return read_jobs(path) if (path := find_config()) else []
+    return []
+
+
+def _keep_off_baselines(outputs: list[str | Path | None], jobs: "list[Job]") -> None:
+    owners = {os.path.realpath(job.baseline): job.name for job in jobs if job.baseline}
+    for name in filter(None, outputs):
+        if owner := owners.get(os.path.realpath(name)):
+            raise ProfileError(f"the output {str(name)!r} is the baseline of {owner}; give the output another name")
 
 
 def _named_jobs(models: list[str], options: ModelOptions, budget: Any, baseline: Path | None) -> "list[Job]":
-    from energy_profiler.budget.config import Job, expand
+    from energy_profiler.budget.config import Job
+    from energy_profiler.budget.paths import expand, plain
     from energy_profiler.hardware import load_hardware
 
     budgets = dict.fromkeys(options.targets, budget)
     for target in budgets:
         load_hardware(target)
     names = dict.fromkeys(name for model in models for name in expand(model, Path()) or [model])
-    return [
-        Job(name, name, budgets, options.shapes, options.arch, options.trust, baseline, options.changes)
-        for name in names
-    ]
+    is_named = list(names) == list(map(plain, models))[:1]
+    common = (budgets, options.shapes, options.arch, options.trust, baseline, options.changes)
+    return [Job(name, name, *common, baseline_is_named=is_named) for name in names]
 
 
 def _profile(jobs: "list[Job]") -> "list[tuple[Job, Profiled]]":
@@ -134,11 +163,17 @@ def _profile(jobs: "list[Job]") -> "list[tuple[Job, Profiled]]":
         return [(job, profile_job(job)) for job in progress(jobs, "Checking")]
 
 
-def _write_baselines(results: "list[tuple[Job, Profiled]]") -> None:
-    from energy_profiler.checking import updated_baselines
+def _write_baselines(results: "list[tuple[Job, Profiled]]", only_new: bool = False) -> None:
+    from energy_profiler.budget.baselines import locked, with_reports
+    from energy_profiler.checking import fresh_baselines
 
-    for path, text in updated_baselines(results).items():
-        Destination(str(path), "json", [], make_folder=True).write(text)
+    for path, reports in fresh_baselines(results).items():
+        destination = Destination(str(path), "json", [], make_folder=True)
+        with locked(path):
+            if only_new and path.exists():
+                say(f"kept {os.path.relpath(path)} as it was; check --update would renew it")
+                continue
+            destination.write(with_reports(path, reports))
         say(f"wrote {os.path.relpath(path)}")
 
 
@@ -147,6 +182,7 @@ def _initialise(models: list[str], options: ModelOptions, path: Path) -> None:
 
     from energy_profiler.budget import starter
     from energy_profiler.budget.config import SECTION, read_jobs
+    from energy_profiler.budget.gate import weigh
     from energy_profiler.budget.limits import Budget
     from energy_profiler.hardware import read_text, read_toml, with_line_ends_of
     from energy_profiler.hardware.table import Table
@@ -178,9 +214,12 @@ def _initialise(models: list[str], options: ModelOptions, path: Path) -> None:
         "dtype": options.dtype,
     }
     found = {from_config(job.name): reports for job, reports in results}
-    text = starter.config_text(found, {key: value for key, value in settings.items() if value}, by_glob=not models)
+    root = None if models else from_config(".")
+    text = starter.config_text(found, {key: value for key, value in settings.items() if value}, root)
     destination.write(with_line_ends_of(path, before.rstrip("\n") + "\n\n" + text if before else text))
     say(f"wrote {path}")
-    _write_baselines([(job, found.get(job.name, "")) for job in read_jobs(path)])
-    if unsettled := [name for name, reports in found.items() if isinstance(reports, str) or reports[0].guessed]:
+    _write_baselines([(job, found.get(job.name, "")) for job in read_jobs(path)], only_new=True)
+    if unsettled := [
+        name for name, reports in found.items() if isinstance(reports, str) or any(weigh(r, Budget()) for r in reports)
+    ]:
         say(f"settle the comments on {', '.join(unsettled)} in {path}, then run: energy-profile check --update")

@@ -62,6 +62,9 @@ class Destination:
     def is_stdout(self) -> bool:
         return self._path is None
 
+    def replaces(self, path: Path) -> bool:
+        return not self._is_stream and self._path == Path(os.path.realpath(path))
+
     def for_unfinished(self) -> "Destination":
         """The same place, unless that would put part of a result over an earlier one."""
         if self._is_stream or self._path is None or not self._path.exists():

@@ -1,5 +1,8 @@
 """The ``sweep`` command."""
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -31,7 +34,7 @@ def sweep(
 
     A MODEL may be a glob, or a .txt file that lists models. Here each --input is another size to
     try; join the inputs of one call with +. A model that fails is a row with its reason, and Ctrl-C
-    keeps what has finished.
+    or SIGTERM keeps what has finished.
 
     \b
     Examples:
@@ -52,12 +55,13 @@ def sweep(
     plan = make_plan(options.inputs, options.hw, options.what_if, options.dtype, options.arch, options.trust, whole)
     if workers is None and scheduler is None:
         workers = cores()
-    with stdout_to_stderr():
+    with stdout_to_stderr(), _sigterm_as_ctrl_c() as received:
         rows, interrupted = run_sweep([(name, name) for name in names], plan, accuracy, scheduler, workers)
+    stopped = typer.Exit(128 + (signal.SIGTERM if received else signal.SIGINT))
     # An earlier result in the output file is worth more than a sweep with no figures.
     if all(row["error"] for row in rows):
         if interrupted:
-            raise typer.Exit(130)
+            raise stopped
         raise ProfileError(f"no model could be profiled; {rows[0]['model']}: {rows[0]['error']}")
     if interrupted:
         destination = destination.for_unfinished()
@@ -68,4 +72,22 @@ def sweep(
         if len(plan.variants) > 1:
             say(sweep_layout.NOT_PREDICTED)
     if interrupted:
-        raise typer.Exit(130)
+        raise stopped
+
+
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[list[int]]:
+    """Gives the signals received. Once one has come, a repeat is ignored while the rows are being saved."""
+    received: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_IGN)  # timeout(1) signals the process and then its group
+        received.append(number)
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield received
+    finally:
+        if not received:
+            signal.signal(signal.SIGTERM, before)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from energy_profiler import units
 from energy_profiler.budget.gate import EXIT_STATUS, Outcome, Status, Verdict
@@ -32,23 +33,50 @@ def subject(verdicts: Sequence[Verdict]) -> Subject:
         return [
             {"model": verdict.model, "hardware": verdict.hardware, "status": verdict.status}
             | {key: getattr(outcome, key, None) for key in ("metric", "budget", "limit", "value", "baseline", "excess")}
-            | {"problems": " ".join(verdict.problems)}
+            | {
+                "problems": " ".join(verdict.problems),
+                "doubts": " ".join(dict.fromkeys(d.code for d in verdict.doubts)),
+            }
+            | {"baseline_model": verdict.baseline_model, "what_if": "+".join(verdict.what_if), "input": verdict.inputs}
+            | {"notes": " | ".join(f"{label}: {text}" for label, text in _notes(verdict))}
             for verdict in verdicts
             for outcome in [*verdict.outcomes] or (None,)
         ]
 
-    return Subject(lambda: _document(verdicts), data, records, lambda: list(map(_case, verdicts)))
+    named = _told_apart(verdicts)
+    return Subject(lambda: _document(named), data, records, lambda: list(map(_case, named)))
+
+
+def _told_apart(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """A model that is checked twice on one target is named with its what-ifs and inputs."""
+    times = Counter((verdict.model, verdict.hardware) for verdict in verdicts)
+    return [
+        replace(verdict, model=f"{' + '.join((verdict.model, *verdict.what_if))} at {verdict.inputs}")
+        if times[verdict.model, verdict.hardware] > 1 and verdict.inputs
+        else verdict
+        for verdict in verdicts
+    ]
+
+
+def _notes(verdict: Verdict) -> list[tuple[str, str]]:
+    """What a reader must know even of a model that passes, each with its label."""
+    return [
+        *(("Accepted", f"{doubt.text} ({doubt.code})") for doubt in verdict.doubts if doubt.accepted),
+        *([("Baseline", f"it is held to the report of {verdict.baseline_model}")] if verdict.baseline_model else []),
+        *(("Caution", text) for text in verdict.cautions),
+    ]
 
 
 def verdict_text(verdict: Verdict) -> str:
-    return find_format("table").write(Subject(lambda: _explanation(verdict), dict, list), PLAIN)
+    return find_format("table").write(Subject(lambda: _explanation(verdict) + _noted([verdict]), dict, list), PLAIN)
 
 
 def _case(verdict: Verdict) -> Case:
     over = [f"{outcome.metric} {_excess(outcome)}" for outcome in verdict.outcomes if outcome.excess]
     kind = {"within": None, "over": "failure", "unknown": "error"}[verdict.status]
     details = verdict_text(verdict) if kind else ""
-    return Case(verdict.hardware, verdict.model, kind, "; ".join([*verdict.problems, *over]), details)
+    notes = [f"{label}: {text}" for label, text in _notes(verdict)]
+    return Case(verdict.hardware, verdict.model, kind, "; ".join([*verdict.problems, *over]), details, notes)
 
 
 def _document(verdicts: Sequence[Verdict]) -> Document:
@@ -74,12 +102,16 @@ def _document(verdicts: Sequence[Verdict]) -> Document:
             result = "unsure" if verdict.problems else "no limit"
             rows.append((verdict.model, verdict.hardware, *[units.DASH] * 3, result))
     explained = [block for verdict in verdicts if verdict.status != "within" for block in _explanation(verdict)]
-    cautions = [
-        Fact("Caution", f"{verdict.model} on {verdict.hardware}: {text}")
+    return [Heading(f"Budgets: {summary}"), Table(columns, rows), *_noted(verdicts), *explained]
+
+
+def _noted(verdicts: Sequence[Verdict]) -> Document:
+    facts = [
+        Fact(label, f"{verdict.model} on {verdict.hardware}: {text}")
         for verdict in verdicts
-        for text in verdict.cautions
+        for label, text in _notes(verdict)
     ]
-    return [Heading(f"Budgets: {summary}"), Table(columns, rows), *([Facts(cautions)] if cautions else []), *explained]
+    return [Facts(facts)] if facts else []
 
 
 def _explanation(verdict: Verdict) -> Document:

@@ -13,6 +13,7 @@ class Case(NamedTuple):
     kind: str | None  # "failure", "error", or None for a pass
     message: str
     details: str
+    notes: Sequence[str]  # shown for a pass too
 
 
 def no_cases() -> NoReturn:
@@ -29,5 +30,7 @@ def write(cases: Sequence[Case]) -> str:
         element = ElementTree.SubElement(suite, "testcase", classname=printable(case.group), name=printable(case.name))
         if case.kind:
             ElementTree.SubElement(element, case.kind, message=printable(case.message)).text = case.details
+        if case.notes:
+            ElementTree.SubElement(element, "system-out").text = "\n".join(map(printable, case.notes))
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"

@@ -11,7 +11,7 @@ from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
 
-from energy_profiler.budget.config import expand
+from energy_profiler.budget.paths import expand
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import read_text
 from energy_profiler.inputs import as_inputs, parse_input

@@ -132,6 +132,7 @@ def _death(status: int) -> str:
 
 def _serve(pipe: Connection, inherited: list[Connection]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a fork inherits the handler of the command
     for other in inherited:  # so that the parent's death closes ours
         other.close()
     gc.freeze()
