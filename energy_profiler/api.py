@@ -168,7 +168,7 @@ def _record(
         graph = replace(
             traced.graph,
             assumptions=opened.assumptions + traced.graph.assumptions,
-            doubts=opened.doubts + traced.graph.doubts,
+            doubts=opened.doubts + (opened.input_doubts if inputs is None else ()) + traced.graph.doubts,
         )
         guessed = (*traced.guessed, "architecture") if opened.recognised else traced.guessed
         traced = replace(

@@ -117,6 +117,7 @@ class Contract(Struct, frozen=True, gc=False):
     stride: Shape = ()
     product: Literal["mul", "l1"] = "mul"
     has_folded_scale: bool = False  # such as a batch normalisation's
+    steps: int = 1  # a recurrent layer's rows are these in turn, for each sample of the batch
 
     @property
     def terms(self) -> int:

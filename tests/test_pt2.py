@@ -185,6 +185,7 @@ def test_training_mode_is_counted_as_evaluation(tmp_path, core):
 
 
 def test_dynamic_sizes_follow_the_inputs(dynamic):
+    assert counted(dynamic).macs == 4 * 8 * 4  # one sample, at the exported length
     assert counted(dynamic, "1x10x4").macs == 5 * 8 * 4
     assert counted(dynamic, "7x100x4").macs == 7 * 50 * 8 * 4
 
@@ -192,7 +193,6 @@ def test_dynamic_sizes_follow_the_inputs(dynamic):
 @pytest.mark.parametrize(
     ("given", "reason"),
     [
-        (None, "leaves a size free"),
         ("1x9x4", "from 6 to 100 in steps of 2 on axis 1"),
         ("1x102x4", "from 6 to 100"),
         ("1x10x5", "size 4 on axis 2"),
@@ -294,6 +294,14 @@ def test_a_bad_archive_is_refused(exported, tmp_path, monkeypatch):
     assert "newer than 8" in refusal(with_program(source, {"schema_version": {"major": 9}}, bad))
     monkeypatch.setattr(archive, "MAX_UNPACKED", 2**20)
     assert "more than 1 MiB" in refusal(with_program(source, b" " * (2**20 + 1), bad))
+
+
+@pytest.mark.parametrize("operators", SETS)
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_failure_on_a_sound_program_is_ours(exported, name, operators, monkeypatch):
+    monkeypatch.setattr("energy_profiler.readers.pt2.program.Interpreter", None)
+    with pytest.raises(TypeError):
+        ep.profile(exported(name)[operators])
 
 
 def _places(value):

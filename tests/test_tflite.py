@@ -335,7 +335,7 @@ def test_torch_is_not_imported(tmp_path):
         ("tensors", 1, {"Shape": [80, 3, 3, 3]}, "shorter than its shape"),
         ("tensors", 3, {"Shape": [1, -16, 16, 8]}, "impossible shape"),
         ("tensors", 3, {"Shape": [2**31 - 1] * 4}, "impossible shape"),
-        ("tensors", -2, {"Shape": []}, "does not match its weights"),
+        ("tensors", -2, {"Shape": []}, "wrong rank"),
         ("tensors", 3, {"Type": 99}, "unknown TFLite type"),
     ],
 )

@@ -46,7 +46,8 @@ class TFLiteFile:
         fields = {"StrideH": stride, "StrideW": stride, "FusedActivationFunction": activation, "Padding": padding}
         return self.op(kind, [data, weight, bias], shape, options, name=name, **fields)
 
-    def to_bytes(self, code_fields=("BuiltinCode", "DeprecatedBuiltinCode")):
+    def to_bytes(self, code_fields=("BuiltinCode", "DeprecatedBuiltinCode"), subgraphs=()):
+        """Each of ``subgraphs`` lists the tensors that are moved out of the main one, into one of their own."""
         builder = flatbuffers.Builder()
 
         def field(value):
@@ -84,12 +85,17 @@ class TFLiteFile:
         buffers = tables([table("Buffer", Data=contents) for contents in self.buffers])
         graph = table(
             "SubGraph",
-            Tensors=tables([table("Tensor", **fields) for fields in self.tensors]),
+            Tensors=tables(
+                [table("Tensor", **fields) for fields in self.tensors[: min(map(min, subgraphs), default=None)]]
+            ),
             Operators=tables([operator(**op) for op in self.operators]),
             Inputs=self.inputs,
             Outputs=self.operators[-1]["Outputs"],
         )
+        others = [
+            table("SubGraph", Tensors=tables([table("Tensor", **self.tensors[i]) for i in one])) for one in subgraphs
+        ]
         codes = tables([code(kind) for kind in kinds])
-        model = table("Model", Version=3, OperatorCodes=codes, Subgraphs=tables([graph]), Buffers=buffers)
+        model = table("Model", Version=3, OperatorCodes=codes, Subgraphs=tables([graph, *others]), Buffers=buffers)
         builder.Finish(model, b"TFL3")
         return bytes(builder.Output())

@@ -212,11 +212,12 @@ def recurrent(
     states: Sequence[Value],
     shape: Shape,
     dtype: str,
+    steps: int = 1,
 ) -> Value:
     """One direction of one recurrent layer over all its steps; ``weights`` hold every gate."""
     gates, work = CELLS[cell]
-    steps, hidden = prod(shape[:-1]), shape[-1]
+    rows, hidden = prod(shape[:-1]), shape[-1]
     depth = sum(weight.elements for weight in weights) // (gates * hidden)
-    op = Contract("recurrent", 1, steps, gates * hidden, depth, None, len(biases))
+    op = Contract("recurrent", 1, rows, gates * hidden, depth, None, len(biases), steps=steps)
     summed = builder.emit(op, (data, *weights, *states, *biases), shape, dtype)
     return builder.emit(Map(cell, work), (summed,), shape, dtype)

@@ -1,13 +1,20 @@
 """A graph file and whatever is known of its inputs, to a Graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from energy_profiler.errors import ProfileError
+from energy_profiler.graph import Graph
 from energy_profiler.inputs import ASSUMED_SIDE, Input, Source, as_inputs, other_sizes
+from energy_profiler.readers.batch import is_batch, is_named_batch, is_unnamed
 from energy_profiler.readers.opened import Declared, OpenedGraph
 from energy_profiler.traced import Traced
+
+Axes = set[tuple[int, int]]  # an input's position, and one of its axes
 
 
 def trace_graph(name: str, opened: OpenedGraph, inputs: Any) -> Traced:
@@ -26,8 +33,10 @@ def _trace(opened: OpenedGraph, inputs: Any) -> Traced:
         for size, actual in zip(opened.declared[position].sizes, one.shape, strict=True)
         if isinstance(size, str) and size
     }
-    settled = [given.get(position) or _from_file(opened, one, known) for position, one in enumerate(opened.declared)]
-    graph = opened.read(settled)
+    settled, graph = _settle(opened, given, known)
+    if exported := [one.name for one in settled if one.source == "file" and _is_as_exported(opened, one)]:
+        note = f"The file takes other sizes for {exported[0]!r} too; the size that it was exported with is counted."
+        graph = replace(graph, assumptions=(*graph.assumptions, note))
     others = []
     for other in other_sizes(settled):
         with suppress(ProfileError):
@@ -63,11 +72,56 @@ def _match(declared: Sequence[Declared], given: Sequence[Input]) -> dict[int, In
     return matched
 
 
-def _from_file(opened: OpenedGraph, declared: Declared, known: dict[str, int]) -> Input:
+def _settle(opened: OpenedGraph, given: dict[int, Input], known: dict[str, int]) -> tuple[list[Input], Graph]:
+    """A size for every input, with the batch at 1 if the file has one, and the graph at those sizes."""
+    left = {position: one for position, one in enumerate(opened.declared) if position not in given}
+
+    def inputs(batch: Axes, size: int) -> list[Input]:
+        return [
+            given.get(position) or _from_file(opened, one, known, {axis: size for at, axis in batch if at == position})
+            for position, one in enumerate(opened.declared)
+        ]
+
+    def read(batch: Axes, size: int) -> Graph:
+        return opened.read(inputs(batch, size))
+
+    for batch, is_named in _possible_batches(left, known):
+        single = read(batch, 1)
+        if is_batch(single, partial(read, batch), is_named):
+            return inputs(batch, 1), single
+    return inputs(set(), 1), read(set(), 1)
+
+
+def _possible_batches(declared: dict[int, Declared], known: dict[str, int]) -> Iterator[tuple[Axes, bool]]:
+    """The axes that may be the batch, likeliest first, and whether their names say so."""
+    free = {
+        (position, axis): size
+        for position, one in declared.items()
+        for axis, size in enumerate(one.sizes)
+        if isinstance(size, str) and size not in known
+    }
+    named = {place for place, name in free.items() if is_named_batch(name)}
+    unnamed = {place for place, name in free.items() if is_unnamed(name)}
+    # A lone axis is a signal or a list of tokens, unless it goes with the batch of another input.
+    first = {(position, axis) for position, axis in unnamed if axis == 0}
+    first = first if any(len(declared[position].sizes) > 1 for position, _ in first) else set()
+    second = {(position, 1) for position, _ in first if len(declared[position].sizes) > 2} & unnamed  # after the time
+    for axes in (named | {place for place in first if not free[place]},) if named else (first, second):
+        names = {free[place] for place in axes} - {""}
+        batch = axes | {place for place, name in free.items() if name in names}
+        if batch and len({position for position, _ in batch}) == len(batch):  # an input has one batch axis
+            yield batch, bool(named)
+
+
+def _from_file(opened: OpenedGraph, declared: Declared, known: dict[str, int], batch: dict[int, int]) -> Input:
+    """``batch`` has the number of samples under its axis."""
     sizes = [known.get(size, size) if isinstance(size, str) else size for size in declared.sizes]
     source: Source = "file" if tuple(sizes) == declared.sizes else "given"
-    if sizes and isinstance(sizes[0], str):
-        sizes[0] = 1  # one inference
+    for axis, exported in enumerate(declared.exported):
+        if isinstance(sizes[axis], str) and exported:
+            sizes[axis] = exported
+    for axis, samples in batch.items():
+        sizes[axis] = samples * (declared.least[axis] if declared.least else 1)
     free = [axis for axis, size in enumerate(sizes) if isinstance(size, str)]
     if len(sizes) == 4 and free in ([1, 2], [2, 3]):
         sizes[free[0]] = sizes[free[1]] = ASSUMED_SIDE
@@ -75,9 +129,16 @@ def _from_file(opened: OpenedGraph, declared: Declared, known: dict[str, int]) -
     elif free:
         example = "x".join(str(size) if isinstance(size, int) else "128" for size in sizes)
         raise ProfileError(
-            f"leaves a size free in {_listed(opened.declared)}; give it, as in --input {declared.name}={example}"
+            f"leaves a size free in {_listed(opened.declared)} that is not a batch; "
+            f"give it, as in --input {declared.name}={example}"
         )
     return Input(tuple(map(int, sizes)), declared.dtype, source, declared.name)
+
+
+def _is_as_exported(opened: OpenedGraph, settled: Input) -> bool:
+    declared = next(one for one in opened.declared if one.name == settled.name)
+    axes = zip(declared.sizes, declared.exported, settled.shape, strict=False)
+    return any(isinstance(size, str) and exported == actual > 1 for size, exported, actual in axes)
 
 
 def _listed(declared: Sequence[Declared]) -> str:

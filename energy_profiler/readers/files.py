@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from energy_profiler.errors import ProfileError, first_line
+from energy_profiler.errors import ProfileError
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
-from energy_profiler.readers.request import FETCH_IT, Request
+from energy_profiler.readers.request import Request
 from energy_profiler.readers.sniff import REFUSALS, Kind, sniff
 
 _GRAPHS = (Kind.ONNX, Kind.TFLITE, Kind.PT2)
@@ -24,8 +24,6 @@ def open_file(request: Request) -> OpenedModule | OpenedGraph:
     except ProfileError as error:
         # A path in a suggested command may hold a line break.
         raise ProfileError(f"{name} {error}".replace("\n", r"\n")) from error.__cause__
-    except Exception as error:  # a damaged file can raise anything
-        raise ProfileError(f"{name} is truncated or damaged ({first_line(error)!r}); {FETCH_IT}") from error
 
 
 def _open_graph(request: Request, kind: Kind) -> OpenedGraph:

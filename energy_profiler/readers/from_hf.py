@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
+from energy_profiler.doubts import Code, Doubt
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.readers.building import build_without_weights, import_extra
 from energy_profiler.readers.opened import OpenedModule
@@ -68,8 +69,11 @@ def build_from_config(settings: dict[str, Any]) -> OpenedModule:
         module = build_without_weights(model_type, construct)
     if settings.get("architectures"):
         return OpenedModule(module)
-    note = f"The config names no architecture, so {type(module).__name__} is counted, without a task head."
-    return OpenedModule(module, assumptions=(note,))
+    text = (
+        f"the config names no architecture, so {type(module).__name__} is counted, without a task head; "
+        "name the class under 'architectures'"
+    )
+    return OpenedModule(module, doubts=(Doubt(Code.GUESSED_ARCHITECTURE, text),))
 
 
 def _construct(transformers: ModuleType, config: Any) -> Any:

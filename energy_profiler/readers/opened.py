@@ -23,6 +23,7 @@ class OpenedModule(Struct, frozen=True):
     guessed_arch: str | None = None  # the same as --arch takes it, if it was a guess
     recognised: bool = False  # whether that was told from the weights' names and shapes alone
     doubts: tuple[Doubt, ...] = ()
+    input_doubts: tuple[Doubt, ...] = ()  # those that a given input settles
 
 
 Build = Callable[[str], OpenedModule]  # opens any MODEL
@@ -34,6 +35,8 @@ class Declared(Struct, frozen=True):
     name: str
     sizes: tuple[int | str, ...]  # text names a free size, and may be empty
     dtype: str
+    exported: tuple[int, ...] = ()  # the sizes that it was exported with; 0 where the file does not say
+    least: tuple[int, ...] = ()  # the smallest sizes that it takes, if the file says
 
 
 class OpenedGraph(Struct, frozen=True):

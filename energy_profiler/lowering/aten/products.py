@@ -261,7 +261,9 @@ def _direction(
     biases = [value for value in parameters if len(value.shape) == 1]
     shape = (*data.shape[:-1], from_input.shape[0] // contractions.CELLS[cell][0])
     data = contractions.as_weights(builder, data, from_input)
-    hidden = contractions.recurrent(builder, cell, data, (from_input, from_state), biases, states, shape, dtype)
+    batch = prod(states[0].shape[-2:-1]) if states else 1
+    steps = prod(shape[:-1]) // max(batch, 1)
+    hidden = contractions.recurrent(builder, cell, data, (from_input, from_state), biases, states, shape, dtype, steps)
     for weight in projection:
         hidden = contractions.linear(builder, hidden, weight, None, (*shape[:-1], weight.shape[0]), dtype)
     return hidden

@@ -26,6 +26,12 @@ def require(condition: object) -> None:
         raise Mismatch
 
 
+def index_in(size: int, index: Any) -> int:
+    """A negative one counts from the end."""
+    require(type(index) is int and -size <= index < size)
+    return int(index % size)
+
+
 class Call(Struct):
     builder: Builder
     inputs: list[Value | None]
@@ -52,7 +58,7 @@ class Call(Struct):
         return self.attributes.get(name, default)
 
     def axis(self, default: int, rank: int | None = None) -> int:
-        return range(len(self[0].shape) if rank is None else rank)[int(self.get("axis", default))]
+        return index_in(len(self[0].shape) if rank is None else rank, self.get("axis", default))
 
     def numbers(self, position: int, attribute: str = "") -> Numbers:
         """An argument that is an input in some operator sets and an attribute in others. Empty if omitted."""

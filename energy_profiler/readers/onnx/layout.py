@@ -8,7 +8,7 @@ from energy_profiler.graph import ACTIVATION, BLANK, FLOATS, LITERAL, Map, Move,
 from energy_profiler.lowering import reductions
 from energy_profiler.lowering.builder import SELECT, tensor
 from energy_profiler.lowering.elementwise import COSTS, apply, elementwise
-from energy_profiler.readers.onnx.call import Call, Rule, broadcast, pick, require, spread, table
+from energy_profiler.readers.onnx.call import Call, Rule, broadcast, index_in, pick, require, spread, table
 from energy_profiler.readers.onnx.tensors import DTYPES
 
 
@@ -59,6 +59,7 @@ def _reshape(call: Call) -> Value:
     source, copies = call[0], not call.get("allowzero")
     sizes = [source.shape[i] if copies and not size else size for i, size in enumerate(call.integers(1, "shape"))]
     if -1 in sizes:
+        require(0 not in sizes)
         sizes[sizes.index(-1)] = source.elements // -prod(sizes)
     return reshaped(call, tuple(sizes))
 
@@ -70,13 +71,13 @@ def _flatten(call: Call) -> Value:
 
 def _squeeze(call: Call) -> Value:
     shape = call[0].shape
-    axes = {range(len(shape))[axis] for axis in call.integers(1, "axes")}
+    axes = {index_in(len(shape), axis) for axis in call.integers(1, "axes")}
     return reshaped(call, tuple(size for axis, size in enumerate(shape) if (axis not in axes if axes else size != 1)))
 
 
 def _unsqueeze(call: Call) -> Value:
     sizes, axes = list(call[0].shape), call.integers(1, "axes")
-    for axis in sorted(range(len(sizes) + len(axes))[axis] for axis in axes):
+    for axis in sorted(index_in(len(sizes) + len(axes), axis) for axis in axes):
         sizes.insert(axis, 1)
     return reshaped(call, tuple(sizes))
 
@@ -99,7 +100,7 @@ def _slice(call: Call) -> Value:
     shape, starts, ends = call[0].shape, call.integers(1, "starts"), call.integers(2, "ends")
     axes, steps = call.integers(3, "axes") or range(len(starts)), call.integers(4) or [1] * len(starts)
     kept = {
-        range(len(shape))[axis]: range(shape[axis])[max(start, -shape[axis]) : end : step]
+        index_in(len(shape), axis): range(shape[axis])[max(start, -shape[axis]) : end : step]
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
     }
     return _selected(call, tuple(len(kept[axis]) if axis in kept else size for axis, size in enumerate(shape)), kept)
@@ -153,8 +154,9 @@ def _pad(call: Call) -> Value:
     source, pads = call[0], call.integers(1, "pads")
     sizes = list(source.shape)
     axes = call.integers(3) or range(len(sizes))
+    require(len(pads) == 2 * len(axes))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        sizes[axis] += before + after
+        sizes[index_in(len(sizes), axis)] += before + after
     if not any(pads):
         return same(call)
     if max(pads) <= 0:
@@ -164,12 +166,14 @@ def _pad(call: Call) -> Value:
 
 def _gather(call: Call) -> Value:
     source, indices, axis = call[0], call[1], call.axis(0)
-    shape, places = resized(source.shape, axis, *indices.shape), range(source.shape[axis])
+    shape, size = resized(source.shape, axis, *indices.shape), source.shape[axis]
     if indices in call.known and not indices.shape:
-        return _selected(call, shape, {axis: [places[call.known[indices][0]]]})
+        return _selected(call, shape, {axis: [index_in(size, call.known[indices][0])]})
     result = call.builder.emit(Move("gather"), (source, indices), shape, source.dtype)
     return call.computed(
-        result, (source, indices), lambda numbers, at: pick(numbers, source.shape, {axis: [places[i] for i in at]})
+        result,
+        (source, indices),
+        lambda numbers, at: pick(numbers, source.shape, {axis: [index_in(size, i) for i in at]}),
     )
 
 

@@ -33,13 +33,15 @@ _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "BatchNormalizati
 def parameter_names(body: Body, program: Program) -> set[str]:
     constants = dict(body.initialisers)
     scales: set[str] = set()
+    layers_weights = {name for step in _steps(body) if step.op in _LAYERS for name in step.inputs[1:2]}
     for step in body.steps:
         first = next(iter(step.inputs), "")
         if step.op == "Identity" and first in body.initialisers:
             constants.update(dict.fromkeys(step.outputs, constants[first]))
-        elif step.op == "Constant" and not program.body.initialisers:  # some converters keep every weight so
-            stored = step.attributes.get("value")
-            constants.update(dict.fromkeys(step.outputs, stored) if type(stored) is Stored else {})
+        elif step.op == "Constant" and type(stored := step.attributes.get("value")) is Stored:
+            # Some converters keep every weight so. Otherwise these are a model's tables, unless a layer reads them.
+            if not program.body.initialisers or not layers_weights.isdisjoint(step.outputs):
+                constants.update(dict.fromkeys(step.outputs, stored))
         elif step.op == "DynamicQuantizeLinear":
             scales.update(step.outputs[1:])
     return {
@@ -50,6 +52,24 @@ def parameter_names(body: Body, program: Program) -> set[str]:
         if name in constants and _is_learnt(name, constants[name], step.op.rpartition("::")[2], position)
         if name not in program.tables or step.op in _LAYERS
     }
+
+
+def stored_in(body: Body, program: Program) -> Iterator[Stored]:
+    """Every tensor in a body and in what it nests or calls, without running it."""
+    pending, called = [body], set()
+    while pending:
+        body = pending.pop()
+        yield from body.initialisers.values()
+        for step in body.steps:
+            yield from (value for value in step.attributes.values() if type(value) is Stored)
+            pending += step.bodies
+            if step.op in program.functions and step.op not in called:
+                called.add(step.op)
+                pending.append(program.functions[step.op])
+
+
+def is_weight(stored: Stored) -> bool:
+    return prod(stored.shape) > 1 and (stored.dtype in FLOATS or stored.dtype in ("int8", "int4"))
 
 
 def _steps(body: Body) -> Iterator[Step]:
@@ -64,4 +84,4 @@ def _is_learnt(name: str, stored: Stored, op: str, position: int) -> bool:
         return False
     if op in _LAYERS or name.endswith((".weight", ".bias")) or (op == "DequantizeLinear" and stored.shape):
         return True
-    return prod(stored.shape) > 1 and (stored.dtype in FLOATS or stored.dtype in ("int8", "int4"))
+    return is_weight(stored)

@@ -117,7 +117,7 @@ def _recurrent(cell: str) -> Rule:
     def rule(call: Call) -> list[Value]:
         builder, data, weights, loops = call.builder, call[0], call[1], call[2]
         directions, _, hidden = loops.shape
-        require(data.shape[-1] == weights.shape[-1] and directions in (1, 2))
+        require(data.shape[-1] == weights.shape[-1] and directions in (1, 2) and hidden)
         kind = "rnn_relu" if cell == "rnn_tanh" and "Relu" in call.get("activations", ()) else cell
         states = [state for state in map(call.optional, (5, 6)) if state and state.role != BLANK]
 
@@ -125,8 +125,11 @@ def _recurrent(cell: str) -> Rule:
             return builder.view(value, value.shape[1:], SELECT)
 
         biases, shape = [part(call[3])] if call.optional(3) else [], (*data.shape[:2], hidden)
+        steps = data.shape[1 if call.get("layout") else 0]
         ways = tuple(
-            contractions.recurrent(builder, kind, data, [part(weights), part(loops)], biases, states, shape, data.dtype)
+            contractions.recurrent(
+                builder, kind, data, [part(weights), part(loops)], biases, states, shape, data.dtype, steps
+            )
             for _ in range(directions)
         )
         first, second = data.shape[:2]

@@ -31,6 +31,7 @@ class Step(Struct, frozen=True):
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
     metadata: dict[str, str]
+    proto: Any  # the NodeProto
 
     @property
     def bodies(self) -> list["Body"]:
@@ -142,6 +143,7 @@ def _step(node: Any) -> Step:
         tuple(map(_text, node.output)),
         _attributes(node.attribute),
         {entry.key: _text(entry.value) for entry in node.metadata_props},
+        node,
     )
 
 

@@ -24,20 +24,19 @@ from energy_profiler.graph import (
 )
 from energy_profiler.inputs import Input, shape_text
 from energy_profiler.lowering.builder import Builder, tensor
+from energy_profiler.readers.fed_weights import doubt_fed_weights
 from energy_profiler.readers.onnx import layout, pointwise, products, quantised, windows
 from energy_profiler.readers.onnx.call import Call, Mismatch, Unresolved, require
 from energy_profiler.readers.onnx.layers import LayerNames
-from energy_profiler.readers.onnx.parameters import parameter_names
+from energy_profiler.readers.onnx.parameters import is_weight, parameter_names, stored_in
 from energy_profiler.readers.onnx.program import Body, Program, Reference, Step
 from energy_profiler.readers.onnx.tensors import MAX_NUMBERS, Numbers, Stored, in_range
+from energy_profiler.readers.onnx.validate import is_malformed
 from energy_profiler.readers.opened import Declared
 
 RULES = {**layout.RULES, **pointwise.RULES, **windows.RULES, **products.RULES, **quantised.RULES}
 
 Scope = MutableMapping[str, Value | None]  # None for a tensor whose shape is not known
-
-# What a rule raises on arguments of the wrong number, type or size.
-_BAD_ARGUMENTS = (Mismatch, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 def translate(program: Program, inputs: Sequence[Input]) -> Graph:
@@ -50,6 +49,7 @@ class _Translation:
         self.builder = Builder()
         self.names = LayerNames(program.body)
         self.known: dict[Value, Numbers] = {}
+        self.run_bodies: set[int] = set()
         self.accumulators: set[Value] = set()
         self.unclaimed: dict[Value, list[Value]] = {}  # for a constant, the parameters in it that no layer has yet
         sizes = [
@@ -66,6 +66,11 @@ class _Translation:
         outputs = self._run(self.program.body, dict(inputs), {}, nested=False)
         for unused in chain.from_iterable(self.unclaimed.values()):
             builder.add_parameter(ROOT_LAYER, unused.elements, unused.dtype)
+        fixed = (one.name for one in self.program.inputs if all(isinstance(size, int) for size in one.sizes))
+        doubt_fed_weights(builder, {inputs[name]: name for name in fixed})
+        body = self.program.body
+        read = {name for step in body.steps for name in step.needs}
+        self._hold(ROOT_LAYER, [stored for name, stored in body.initialisers.items() if name not in read])
         builder.layer_types = self.names.types()
         graph = builder.finish(inputs.values(), filter(None, outputs))
         # Every reshape and quantise mark has a name of its own, and would be a row of zeros.
@@ -73,6 +78,7 @@ class _Translation:
         return replace(graph, layers={name: one for name, one in graph.layers.items() if one.params or name in working})
 
     def _run(self, body: Body, scope: Scope, arguments: dict[str, Any], nested: bool) -> list[Value | None]:
+        self.run_bodies.add(id(body))
         parameters = parameter_names(body, self.program)
         for name, stored in body.initialisers.items():
             scope[name] = self._constant(stored, name in parameters, BUFFER)
@@ -93,12 +99,30 @@ class _Translation:
                 require(all(in_range(result.shape) for result in results if result))
             except ProfileError:
                 raise
-            except _BAD_ARGUMENTS:
-                raise self._refusal(step, scope) from None
+            except Exception as error:
+                # Rules trust their arguments. A failure on sound ones is ours.
+                read = {name: value for name in step.inputs if (value := scope.get(name))}
+                if isinstance(error, Mismatch) or is_malformed(step, attributes, self.program.opset, read, self.known):
+                    raise self._refusal(step, scope) from None
+                raise
+            self._hold_unrun(step)
             self._claim(step, scope, results)
             self.names.note(self.builder.layer, step, kind, self.builder.nodes[first:])
             scope.update((name, result) for name, result in zip_longest(step.outputs, results) if name)
         return [scope.get(name) for name in body.outputs]
+
+    def _hold_unrun(self, step: Step) -> None:
+        """The weights in a loop or in a branch that is not counted still take flash."""
+        for body in step.bodies:
+            if id(body) not in self.run_bodies:
+                self.run_bodies.add(id(body))
+                self._hold(self.builder.layer, list(stored_in(body, self.program)))
+
+    def _hold(self, layer: str, tensors: list[Stored]) -> None:
+        if weights := tuple(tensor(one.shape, one.dtype, PARAMETER) for one in tensors if is_weight(one)):
+            self.builder.hold(layer, weights)
+            for weight in weights:
+                self.builder.add_parameter(layer, weight.elements, weight.dtype)
 
     def _constant(self, stored: Stored, learnt: bool, role: int) -> Value:
         """``role`` is that of a table of floats which is not learnt."""
@@ -127,9 +151,14 @@ class _Translation:
                 own: scope[name] for own, name in zip(function.inputs, step.inputs, strict=False) if name in scope
             }
             return self._run(function, passed, function.defaults | attributes, nested=True)
-        if step.op == "If" and inputs[0] in self.known:
+        if step.op == "If" and inputs[0] and self.known.get(inputs[0]):
             branch = attributes["then_branch" if self.known[inputs[0]][0] else "else_branch"]
-            return self._run(branch, ChainMap({}, scope), arguments, nested=True)
+            results = self._run(branch, ChainMap({}, scope), arguments, nested=True)
+            # The other branch's weights are still stored, also where the outer graph keeps them.
+            spare = [value for name in step.needs if (value := scope.get(name)) and value in self.unclaimed]
+            if spare:
+                self.builder.hold(self.builder.layer, tuple(spare))
+            return results
         if step.op == "Identity" and step.inputs[0] in body.initialisers:
             # PyTorch stores parameters that happen to be equal once, and gives the others their names in this way.
             stored = body.initialisers[step.inputs[0]]
@@ -197,6 +226,7 @@ def _activation(shape: Shape, declared: Declared) -> Value:
 
 
 def _constant_of(attributes: dict[str, Any]) -> Stored:
+    require(len(attributes) == 1)
     ((name, value),) = attributes.items()
     if isinstance(value, Stored):
         return value

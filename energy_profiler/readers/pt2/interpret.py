@@ -12,6 +12,7 @@ from energy_profiler.lowering import aten
 from energy_profiler.lowering.aten.products import RULES as PRODUCTS
 from energy_profiler.lowering.aten.rule import values_in
 from energy_profiler.lowering.builder import Builder, tensor
+from energy_profiler.readers.damage import require
 from energy_profiler.readers.pt2.layers import Layers
 from energy_profiler.readers.pt2.recompose import recompose
 from energy_profiler.readers.pt2.schema import DTYPES, POSITIONAL, Argument, Body, Call, tensor_names
@@ -104,7 +105,8 @@ class Interpreter:
             else:
                 kwargs[given.name] = scope.read(given.arg)
         if op.full_name in _WRAPPERS:
-            at = next(at for at, argument in enumerate(args) if type(argument) is Body)
+            require(Body in map(type, args), "a block has no graph")
+            at = list(map(type, args)).index(Body)
             return self._inline(args[at], args[at + 1 :])
         if op.full_name == "higher_order::cond":
             return self._branch(*args)

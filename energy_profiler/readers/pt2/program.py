@@ -1,18 +1,21 @@
 """A whole exported program: its inputs, weights and state, and the Graph of one run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import astuple
 
+from energy_profiler.doubts import Code
 from energy_profiler.graph import ACTIVATION, BUFFER, LITERAL, PARAMETER, Contract, Graph, Map, Reduce, Value
 from energy_profiler.inputs import Input
 from energy_profiler.lowering.aten.rule import values_in
 from energy_profiler.lowering.builder import Builder
+from energy_profiler.readers.damage import Damaged, checked_on_failure, require
 from energy_profiler.readers.opened import Declared
 from energy_profiler.readers.pt2.interpret import Interpreter, Scope
 from energy_profiler.readers.pt2.layers import holder
-from energy_profiler.readers.pt2.schema import DTYPES, UINT8, Payload, Program, Spec, TensorMeta, tensor_names
+from energy_profiler.readers.pt2.schema import Payload, Program, Spec, TensorMeta, tensor_names
 from energy_profiler.readers.pt2.sizes import Sizes
 
 _QUANTISED_WEIGHT = "_frozen_param"  # the buffer that convert_pt2e leaves in a weight's place
@@ -35,19 +38,34 @@ class Exported:
 
     def declared(self) -> tuple[Declared, ...]:
         sizes = Sizes(self._program)
-        return tuple(
-            Declared(name, sizes.declared(meta), "uint8" if meta.dtype == UINT8 else DTYPES[meta.dtype])
-            for name, meta in self._inputs
-        )
+        return tuple(sizes.declared(name, meta) for name, meta in self._inputs)
 
-    def read(self, inputs: Sequence[Input], state: frozenset[str] = frozenset()) -> Graph:
-        """``state`` names the buffers that are known to carry activations from one inference to the next."""
-        builder, sizes = Builder(), Sizes(self._program)
+    def read(self, inputs: Sequence[Input]) -> Graph:
+        with checked_on_failure(partial(self._check, inputs)):
+            return self._graph(inputs, frozenset())
+
+    def _solved(self, inputs: Sequence[Input]) -> Sizes:
+        sizes = Sizes(self._program)
         sizes.solve([(name, meta, given.shape) for (name, meta), given in zip(self._inputs, inputs, strict=True)])
+        return sizes
+
+    def _check(self, inputs: Sequence[Input]) -> None:
+        from energy_profiler.readers.pt2.validate import check_body
+
+        check_body(self._body, self._solved(inputs))
+        names = {name for name, _ in self._inputs} | {spec.owned_name for _, _, spec in self._stored}
+        for output, (kind, spec) in zip(self._body.outputs, _specs(self._signature.output_specs), strict=True):
+            is_sound = "as_tensor" in output and (spec.owned_name or spec.user_input_name) in names - {""}
+            require(is_sound or not kind.endswith("_mutation"), "it writes to a tensor that it lacks")
+
+    def _graph(self, inputs: Sequence[Input], state: frozenset[str]) -> Graph:
+        """``state`` names the buffers that are known to carry activations from one inference to the next."""
+        builder, sizes = Builder(), self._solved(inputs)
         scope = Scope(self._body, builder, sizes)
         fed = {name: scope.like(name) for name, _ in self._inputs}
         scope.tensors.update(fed)
-        stored, parameters = self._bind_stored(scope, builder, state)
+        guessed = self._guess_ties() if self._payloads is None else {}
+        stored, parameters = self._bind_stored(scope, self._payloads or guessed, state)
         owners = {value: holder(name) for value, name in parameters.items() if name.endswith(".weight")}
 
         results = Interpreter(builder, sizes, owners).run(scope)
@@ -61,9 +79,10 @@ class Exported:
                 builder.overwrite(target, result)
         written = {name for name, value in stored.items() if builder.current(value).role == ACTIVATION}
         if not written <= state:
-            return self.read(inputs, state | written)
+            return self._graph(inputs, state | written)
 
         _count_parameters(builder, parameters)
+        _note_ties(builder, list(guessed))
         if sizes.bounded:
             largest = ", ".join(f"{size:,}" for size in list(sizes.bounded.values())[:6])
             builder.assume(f"Some sizes depend on the data; each is counted at its largest ({largest}).")
@@ -71,10 +90,9 @@ class Exported:
         return _checked(builder.finish([*fed.values(), *held], [*values_in(outputs), *held]))
 
     def _bind_stored(
-        self, scope: Scope, builder: Builder, state: frozenset[str]
+        self, scope: Scope, places: Mapping[str, Any], state: frozenset[str]
     ) -> tuple[dict[str, Value], dict[Value, str]]:
         """Every stored tensor by its dotted name, and the first name of each distinct parameter."""
-        places = self._payloads if self._payloads is not None else self._guess_ties(builder)
         stored: dict[str, Value] = {}
         parameters: dict[Value, str] = {}
         distinct: dict[Any, Value] = {}
@@ -90,19 +108,28 @@ class Exported:
                 parameters.setdefault(value, owned)
         return stored, parameters
 
-    def _guess_ties(self, builder: Builder) -> dict[str, Any]:
+    def _guess_ties(self) -> dict[str, Any]:
         """Export reads a tied parameter under one of its names and leaves the others unread."""
         read = self._read
         parameters = [(name, spec.owned_name) for name, kind, spec in self._stored if kind == "parameter"]
         metas = self._body.tensor_values
         twins = {metas[name]: name for name, _ in parameters if name in read}
-        ties = {owned: twins[metas[name]] for name, owned in parameters if name not in read and metas[name] in twins}
-        if ties:
-            builder.assume(
-                f"The file does not say which parameters are tied; {len(ties)} that nothing reads "
-                "are taken as tied to others of their shape."
-            )
-        return ties
+        return {owned: twins[metas[name]] for name, owned in parameters if name not in read and metas[name] in twins}
+
+
+def _note_ties(builder: Builder, guessed: list[str]) -> None:
+    """A layer that ran without its own weight had another's. One that never ran may have had its own."""
+    if idle := [name for name in guessed if holder(name) not in builder.layer_types]:
+        builder.doubt(
+            Code.LEFT_OUT,
+            f"{len(idle)} parameters that nothing reads, first {idle[0][:80]!r}, are left out as tied to others, "
+            "which the file does not say; export it again with its weights",
+        )
+    elif guessed:
+        builder.assume(
+            f"The file does not say which parameters are tied; {len(guessed)} that nothing reads "
+            "are taken as tied to others of their shape."
+        )
 
 
 def _specs(unions: list[dict[str, Spec]]) -> Iterator[tuple[str, Spec]]:
@@ -124,11 +151,11 @@ def _checked(graph: Graph) -> Graph:
         if type(op) is Contract:
             counts = (op.groups, op.rows, op.cols, op.depth, op.channel_axis or 0)
             if op.channel_axis is not None and op.channel_axis >= len(node.outputs[0].shape):
-                raise ValueError(f"a {op.kind} has too few axes")
+                raise Damaged(f"a {op.kind} has too few axes")
         else:
             counts = astuple(op.work) if isinstance(op, Map | Reduce) else ()
         if not all(type(count) is int and 0 <= count < 2**128 for count in counts):
-            raise ValueError(f"a {op.kind} has impossible sizes")
+            raise Damaged(f"a {op.kind} has impossible sizes")
         if not all(type(value) is Value for value in node.inputs):
-            raise ValueError(f"a {op.kind} reads something that is not a tensor")
+            raise Damaged(f"a {op.kind} reads something that is not a tensor")
     return graph

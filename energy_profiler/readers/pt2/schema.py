@@ -19,8 +19,13 @@ UINT8 = 1
 Argument = dict[str, Any]
 
 
+class Hint(Struct, frozen=True, gc=False):
+    as_int: int = 0
+
+
 class Expression(Struct, frozen=True, gc=False):
     expr_str: str
+    hint: Hint | None = None  # its value for the example inputs
 
 
 class Symbolic(Struct, frozen=True, gc=False):

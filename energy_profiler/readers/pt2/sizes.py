@@ -9,8 +9,9 @@ from typing import Any
 from energy_profiler.errors import ProfileError
 from energy_profiler.graph import Shape
 from energy_profiler.inputs import MAX_ELEMENTS, shape_text
+from energy_profiler.readers.opened import Declared
 from energy_profiler.readers.pt2.expressions import Unreadable, Unsolved, evaluate
-from energy_profiler.readers.pt2.schema import Program, Range, Symbolic, TensorMeta
+from energy_profiler.readers.pt2.schema import DTYPES, UINT8, Program, Range, Symbolic, TensorMeta
 
 _MAX_AXES = 64
 _MAX_TENSOR = 2**62  # PyTorch counts elements in an int64
@@ -27,19 +28,19 @@ class Sizes:
         self._known: dict[str, Any] = {}
         self.bounded: dict[str, int] = {}  # the symbols that depend on the data
 
-    def declared(self, meta: TensorMeta) -> tuple[int | str, ...]:
-        """An input's sizes. A free batch that cannot be 1 is declared as the least that it can be."""
-        sizes: list[int | str] = []
-        for axis, size in enumerate(meta.sizes):
+    def declared(self, name: str, meta: TensorMeta) -> Declared:
+        axes: list[tuple[int | str, int, int]] = []
+        for size in meta.sizes:
             if size.as_expr is None:
-                sizes += self.shape(TensorMeta(meta.dtype, (size,)))
+                (fixed,) = self.shape(TensorMeta(meta.dtype, (size,)))
+                axes.append((fixed, fixed, fixed))
                 continue
-            text = size.as_expr.expr_str
-            name, step, offset = _linear(text, {})
-            least = step * self._range(name)[0] + offset
-            label = name if (step, offset) == (1, 0) else f"{step}*{name}{offset:+}".removesuffix("+0")
-            sizes.append(least if axis == 0 and least > 1 else label)
-        return tuple(sizes)
+            symbol, step, offset = _linear(size.as_expr.expr_str, {})
+            label = symbol if (step, offset) == (1, 0) else f"{step}*{symbol}{offset:+}".removesuffix("+0")
+            exported = size.as_expr.hint.as_int if size.as_expr.hint else 0
+            axes.append((label, exported, max(step * self._range(symbol)[0] + offset, 1)))
+        sizes, examples, least = zip(*axes, strict=True) if axes else ((), (), ())
+        return Declared(name, sizes, "uint8" if meta.dtype == UINT8 else DTYPES[meta.dtype], examples, least)
 
     def solve(self, inputs: Sequence[tuple[str, TensorMeta, Shape]]) -> None:
         for name, meta, shape in inputs:

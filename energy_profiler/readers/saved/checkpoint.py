@@ -1,6 +1,5 @@
 """Find the model, and what is said of it, among the inert contents of a checkpoint."""
 
-import re
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -8,16 +7,15 @@ from typing import Any
 from msgspec import Struct
 
 from energy_profiler.errors import ProfileError
+from energy_profiler.readers.damage import decoding
 from energy_profiler.readers.saved.inert import MAX_OBJECTS, TOO_MANY_OBJECTS, Record, SavedFile, Storage
 from energy_profiler.readers.saved.stored import Stored, Weights
+from energy_profiler.readers.weights.keys import TRAINING_STATE
 
 # The usual keys of the model, best first. An average of the weights has the same architecture.
 _MODEL_KEYS = (
     *("model", "net", "network", "module", "state_dict", "model_state_dict", "model_state", "weights", "params"),
     *("ema", "model_ema", "ema_state_dict", "state_dict_ema", "params_ema"),
-)
-_TRAINING_STATE = re.compile(
-    r"optim|sched|scaler|criterion|loss|callbacks|loops|rng|random|metric|history", re.IGNORECASE
 )
 _MAX_DEPTH = 4
 _MAX_PARTS = 8
@@ -48,8 +46,8 @@ def entries(value: Any) -> dict[str, Any]:
     match value:
         case dict():
             pairs = value.items()
-        case Record(name="collections.OrderedDict", args=(list(pairs),)):  # as Python 2 wrote it
-            pass
+        case Record(name="collections.OrderedDict", args=(list(listed),)):  # as Python 2 wrote it
+            pairs = [pair for pair in listed if isinstance(pair, list | tuple) and len(pair) == 2]
         case Record():
             pairs = value.entries or (value.state.items() if isinstance(value.state, dict) else ())
     return {key: item for key, item in pairs if isinstance(key, str)}
@@ -81,7 +79,7 @@ def mappings(root: Any) -> Iterator[tuple[Keys, Any]]:
             if (
                 isinstance(item, dict | list | tuple | Record)
                 and id(item) not in seen
-                and not _TRAINING_STATE.search(key[:200])
+                and not TRAINING_STATE.search(key[:200])
             ):
                 seen.add(id(item))
                 pending.append(((*keys, key), item))
@@ -114,6 +112,7 @@ def weights_in(saved: SavedFile, mapping: Any) -> Weights:
     return weights
 
 
+@decoding()
 def stored_tensor(saved: SavedFile, value: Any) -> Stored | None:
     if not isinstance(value, Record):
         return None

@@ -14,6 +14,7 @@ from energy_profiler.readers.request import FETCH_IT, Request
 from energy_profiler.readers.saved.checkpoint import weights_in
 from energy_profiler.readers.saved.image_size import with_image_size
 from energy_profiler.readers.saved.inert import MAX_DESCRIPTION_BYTES, TOO_MUCH_DESCRIPTION, read_saved
+from energy_profiler.readers.saved.left_out import beyond_the_config, other_files
 from energy_profiler.readers.saved.safetensors import read_safetensors
 from energy_profiler.readers.saved.state import open_weights
 from energy_profiler.readers.saved.stored import Weights
@@ -34,6 +35,14 @@ def is_described_beside(path: Path) -> bool:
 
 def open_folder(request: Request) -> OpenedModule:
     """``request`` names the folder or one of the model's files in it."""
+    opened = _open_model(request)
+    if request.path.is_dir() or request.path.name == _CONFIG:
+        folder = request.path if request.path.is_dir() else request.path.parent
+        return replace(opened, doubts=opened.doubts + other_files(folder))
+    return opened
+
+
+def _open_model(request: Request) -> OpenedModule:
     path = request.path
     folder = path if path.is_dir() else path.parent
     config = _settings(folder, _CONFIG)
@@ -76,6 +85,7 @@ def _from_config(
         ) from error
     _require_fit(opened, weights)
     give_values(opened.module, weights)
+    opened = replace(opened, doubts=opened.doubts + beyond_the_config(opened.module, weights))
     if inputs := own_inputs(opened.module):
         return replace(opened, inputs=tuple(replace(one, source="file") for one in inputs))
     takes_images = getattr(opened.module, "main_input_name", "") == "pixel_values"
@@ -112,13 +122,16 @@ def _read_weights(path: Path, is_shard: bool = False) -> Weights:
 
 def _read_shards(index: Path) -> Weights:
     shard_of = _read_json(index).get("weight_map")
-    if not isinstance(shard_of, dict):
+    if not isinstance(shard_of, dict) or not all(
+        isinstance(name, str) and "\0" not in name for name in shard_of.values()
+    ):
         raise ProfileError("is JSON, such as a server's error message, not a model; name the model file or folder")
     shards = {name: _read_part(_inside(index.parent, name), True) for name in dict.fromkeys(shard_of.values())}
     for key, name in shard_of.items():
         if key not in shards[name]:
             raise ProfileError(f"lists {key[:200]!r} in {name!r}, which lacks it; {FETCH_IT}")
-    return {key: shards[name][key] for key, name in shard_of.items()}
+    unlisted = {key: stored for shard in shards.values() for key, stored in shard.items() if key not in shard_of}
+    return {key: shards[name][key] for key, name in shard_of.items()} | unlisted
 
 
 def _read_part(path: Path, is_shard: bool = False) -> Weights:

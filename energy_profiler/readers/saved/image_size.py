@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from energy_profiler.doubts import Code, Doubt
 from energy_profiler.inputs import Input
 from energy_profiler.readers.opened import OpenedModule
 from energy_profiler.readers.saved.checkpoint import entries, is_module, mappings
@@ -37,8 +38,8 @@ def with_image_size(opened: OpenedModule, settings: Any, *, resizes: bool = Fals
     places = {size: key for rank, key, size in reversed(stated) if rank == best}
     if len(places) > 1:
         keys_in_conflict = first_few(map(quoted, sorted(places.values())))
-        note = f"The file states different image sizes ({keys_in_conflict}), so none of them is used."
-        return replace(opened, assumptions=(*opened.assumptions, note))
+        text = f"the file states different image sizes ({keys_in_conflict}), so none of them is used; give --input"
+        return replace(opened, input_doubts=(Doubt(Code.GUESSED_INPUT, text),))
     size, key = places.popitem()
     note = f"The file states an image size, under {key[:200]!r}."
     return replace(

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 from msgspec import Struct
 
 from energy_profiler.errors import ProfileError
+from energy_profiler.readers.damage import decoding
 from energy_profiler.readers.sniff import Kind
 
 MAX_DESCRIPTION_BYTES = 64 * 2**20
@@ -47,7 +48,7 @@ _STORAGES = {
 _PYTHON2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
-class NeedsCode(Exception):
+class NeedsCode(ProfileError):
     """A saved module names something that does not open without running code."""
 
     def __init__(self, name: str, can_be_supplied: bool = False) -> None:
@@ -166,6 +167,7 @@ class _Unpickler(pickle._Unpickler):
         raise pickle.UnpicklingError("unknown persistent id")
 
 
+@decoding()
 def read_saved(path: Path, kind: Kind) -> SavedFile:
     saved = _read_zip(path) if kind is Kind.TORCH_ZIP else _read_legacy(path)
     if max((span.stop for span in saved.spans.values()), default=0) > path.stat().st_size:
@@ -173,6 +175,7 @@ def read_saved(path: Path, kind: Kind) -> SavedFile:
     return saved
 
 
+@decoding()
 def read_record(path: Path, name: str) -> Any:
     """One pickle of a zip-format file; None if it has none of that name."""
     with zipfile.ZipFile(path) as archive:

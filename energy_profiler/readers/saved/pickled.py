@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError
+from energy_profiler.readers.damage import Damaged
 from energy_profiler.readers.opened import OpenedModule
 from energy_profiler.readers.request import Request
 from energy_profiler.readers.saved.checkpoint import Found, find_models, is_ultralytics, stored_tensor
 from energy_profiler.readers.saved.image_size import with_image_size
 from energy_profiler.readers.saved.inert import NeedsCode, Record, SavedFile, read_saved
+from energy_profiler.readers.saved.left_out import beside_the_model
 from energy_profiler.readers.saved.state import SMALL_BYTES, open_weights
 from energy_profiler.readers.sniff import Kind
 
@@ -33,6 +35,8 @@ def open_pickled(request: Request, kind: Kind) -> OpenedModule:
         others = ", ".join([one.place for one in candidates if one is not found and one.keys][:6])
         note = f"The model is the checkpoint's {found.place}{f', without its {others}' if others else ''}."
         opened = replace(opened, assumptions=(*opened.assumptions, note))
+    if found.module is not saved.root:
+        opened = replace(opened, doubts=opened.doubts + beside_the_model(saved, found, candidates))
     return with_image_size(opened, saved.root)
 
 
@@ -88,8 +92,8 @@ def _revive_or_load(request: Request, saved: SavedFile, found: Found, own: "OwnC
     except NeedsCode as needed:
         if not request.trust:
             raise ProfileError(_how_to_supply(request, needed)) from None
-    except Exception as error:  # an unusual class can fail here and still load its own way
-        if isinstance(error, ProfileError) or not request.trust:
+    except Damaged:  # an unusual class can fail here and still load its own way
+        if not request.trust:
             raise
     return trusted.load_module(saved, found.keys, own)
 

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from energy_profiler.readers.damage import decoding
+
 
 def quantised_tensor(integers: Tensor, scheme: str, *parameters: Any) -> Tensor:
     _require(integers.is_cpu and 0 < integers.nbytes <= integers.untyped_storage().nbytes())
@@ -25,6 +27,7 @@ def packed_linear(weight: Tensor, bias: Tensor | None) -> Any:
     return pack(weight, bias)
 
 
+@decoding()
 def restore_convolution(layer: nn.Module, state: Any) -> None:
     """A quantised convolution pickles a tuple of its settings instead of its attributes."""
     inputs, outputs, kernel, stride, padding, dilation, transposed, output_padding, groups, _, weight, bias, *_ = state

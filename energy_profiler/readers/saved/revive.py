@@ -20,6 +20,7 @@ from torch.ao.nn.quantized.modules.conv import _ConvNd as QuantisedConvolution
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from energy_profiler.errors import ProfileError
+from energy_profiler.readers.damage import Damaged, decoding, require
 from energy_profiler.readers.saved import quantised, vetted
 from energy_profiler.readers.saved.checkpoint import COMPILED, stored_tensor
 from energy_profiler.readers.saved.inert import MAX_OBJECTS, TOO_MANY_OBJECTS, NeedsCode, Record, SavedFile
@@ -33,6 +34,10 @@ _WRAPPERS = {
     COMPILED: "_orig_mod",
 }
 _PACKED_LINEAR = "__torch__.torch.classes.quantized.LinearPackedParamsBase"
+_VALUES = (
+    *("builtins.", "functools.", "numpy.", "_codecs.", "torch._utils.", "torch._tensor."),
+    *("torch.Size", "torch.ScriptObject", "torch.nn.parameter."),
+)
 _SCALARS = (type(None), bool, int, float, str, bytes)
 _DTYPES = {f"torch.{name}": dtype for name, dtype in DTYPES.items()}
 # Hook tables start empty: most never run in inference, and the saved ids would collide with new hooks.
@@ -120,6 +125,9 @@ class _Reviver:
 
     def _build(self, value: Any) -> Any:
         match value:
+            case Record(name=name) if name.startswith(_VALUES):
+                with decoding():  # their constructors check their arguments
+                    return self._object(value)
             case Record():
                 return self._object(value)
             case dict():
@@ -214,7 +222,7 @@ class _Reviver:
     def _tensor(self, record: Record) -> torch.Tensor:
         stored = stored_tensor(self._saved, record)
         if stored is None:
-            raise ValueError("a tensor does not match its data")
+            raise Damaged("a tensor does not match its data")
         return self._files.tensor(stored)
 
     def _member(self, owner: Any, name: str) -> Any:
@@ -245,7 +253,8 @@ class _Reviver:
                 "has a layer that contains itself, so it never finishes; mend the model and save it again"
             )
         self._unfinished.remove(id(layer))
-        layer.__setstate__(state)  # fills in what older versions of the class did not save
+        with decoding():
+            layer.__setstate__(state)  # fills in what older versions of the class did not save
         for hook in self._entries(record.state.get("_forward_hooks", {})).values():
             _refuse(f"the forward hook {getattr(hook, 'name', '')}")
         for hook in self._entries(record.state.get("_forward_pre_hooks", {})).values():
@@ -259,6 +268,7 @@ class _Reviver:
         return layer
 
     def _attributes(self, cls: type, saved: dict[str, Any]) -> dict[str, Any]:
+        require(all(isinstance(name, str) for name in saved), f"{cls.__name__} has an attribute with no name")
         state = {name: self.revive(value) for name, value in saved.items()}
         for name, value in state.items():
             # Some layers choose one of their own forward methods when they are built.
@@ -269,14 +279,16 @@ class _Reviver:
         return state
 
     @staticmethod
+    @decoding()
     def _entries(mapping: Any) -> dict[Any, Any]:
         return dict(mapping.entries if isinstance(mapping, Record) else mapping)
 
 
 def _check_tables(cls: type[nn.Module], state: dict[str, Any]) -> None:
     for table, kind in (("_modules", nn.Module), ("_parameters", torch.Tensor), ("_buffers", torch.Tensor)):
-        if not all(isinstance(name, str) and isinstance(item, kind | None) for name, item in state[table].items()):
-            raise ValueError(f"{cls.__name__}.{table} holds something else")
+        require(isinstance(state.get(table), dict), f"{cls.__name__} has no {table}")
+        is_sound = all(isinstance(name, str) and isinstance(item, kind | None) for name, item in state[table].items())
+        require(is_sound, f"{cls.__name__}.{table} holds something else")
     for table in _ATTRIBUTE_LISTS:
         for name in state.get(table, ()):
             if name.startswith("__") or hasattr(cls, name):

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from energy_profiler.errors import ProfileError
+from energy_profiler.readers.damage import decoding
 from energy_profiler.readers.request import FETCH_IT
 from energy_profiler.readers.saved.inert import MAX_DESCRIPTION_BYTES, TOO_MUCH_DESCRIPTION
 from energy_profiler.readers.saved.stored import Stored, Weights
@@ -32,6 +33,7 @@ class _Entry(msgspec.Struct):
     data_offsets: tuple[int, int]
 
 
+@decoding()
 def read_safetensors(path: Path) -> Weights:
     with path.open("rb") as file:
         header_size = int.from_bytes(file.read(8), "little")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from energy_profiler.readers.damage import decoding
 from energy_profiler.readers.saved.stored import Stored, Weights
 
 DTYPES = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
@@ -18,6 +19,7 @@ class MappedFiles:
     def __init__(self) -> None:
         self._files: dict[Path, Any] = {}
 
+    @decoding()
     def tensor(self, stored: Stored) -> Tensor:
         """A quantised tensor comes as its integers."""
         path, span, dtype = stored.path, stored.span, DTYPES[stored.dtype.removeprefix("q")]

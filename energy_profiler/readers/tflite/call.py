@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from energy_profiler.graph import Shape, Value
 from energy_profiler.lowering.builder import Builder
-from energy_profiler.readers.tflite.model import Numbers
+from energy_profiler.readers.damage import Damaged, decoding
+from energy_profiler.readers.tflite.model import MAX_NUMBERS, Numbers
 
 
 class Call(Struct):
@@ -17,9 +18,9 @@ class Call(Struct):
     results: list[Value]  # shaped and typed like the outputs
 
     def __getitem__(self, position: int) -> Value:
-        value = self.operands[position]
+        value = self.optional(position)
         if value is None:
-            raise LookupError(f"an operator lacks its operand {position}")
+            raise Damaged(f"an operator lacks its operand {position}")
         return value
 
     def optional(self, position: int) -> Value | None:
@@ -28,9 +29,13 @@ class Call(Struct):
     def present(self, start: int = 0, stop: int | None = None) -> tuple[Value, ...]:
         return tuple(filter(None, self.operands[start:stop]))
 
-    def option(self, name: str, default: Any = 0) -> Any:
+    def option(self, name: str, default: Any = 0, *position: int) -> Any:
         """An operator may leave out its table of options."""
-        return getattr(self.options, name)() if self.options else default
+        with decoding():
+            return getattr(self.options, name)(*position) if self.options else default
+
+    def listed_option(self, name: str) -> list[int]:
+        return [self.option(name, 0, at) for at in range(min(self.option(f"{name}Length"), MAX_NUMBERS))]
 
     def operand_or_number(self, position: int) -> Any:
         numbers = self.numbers[position]

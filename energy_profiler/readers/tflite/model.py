@@ -1,4 +1,4 @@
-"""The main subgraph of a .tflite file as plain, checked records."""
+"""The main subgraph of a .tflite file, and the constants of the others, as plain, checked records."""
 
 import mmap
 from math import prod
@@ -14,6 +14,7 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.graph import Shape, byte_size
 from energy_profiler.inputs import MAX_ELEMENTS
 from energy_profiler.lowering.builder import MAX_NODES
+from energy_profiler.readers.damage import Damaged, decoding
 
 MAX_RANK = 16
 MAX_NUMBERS = 64  # the longest integer constant that is read, as it may be a shape or paddings
@@ -44,6 +45,10 @@ class Tensor(Struct, frozen=True):
     is_state: bool
     numbers: Numbers | None
 
+    @property
+    def is_index(self) -> bool:
+        return self.dtype in ("int32", "int64", "bool") and not self.is_quantised
+
 
 class Operator(Struct, frozen=True):
     name: str
@@ -58,20 +63,18 @@ class Model(Struct, frozen=True):
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     signatures: int
-
-
-def damaged(cause: str) -> ProfileError:
-    return ProfileError(f"is a truncated or damaged TFLite model ({cause}); download or convert it again")
+    subgraphs: int
+    inner: list[Tensor]  # the constants of the other subgraphs
 
 
 def checked(shape: Shape) -> Shape:
     if len(shape) > MAX_RANK or min(shape, default=0) < 0 or prod(size or 1 for size in shape) > MAX_ELEMENTS:
-        raise damaged(f"a tensor has the impossible shape {list(shape[:MAX_RANK])}")
+        raise Damaged(f"a tensor has the impossible shape {list(shape[:MAX_RANK])}")
     return shape
 
 
 def read_model(path: Path) -> Model:
-    with path.open("rb") as file:
+    with path.open("rb") as file, decoding():  # the flatbuffers library checks nothing
         return _Reader(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).model()
 
 
@@ -85,7 +88,7 @@ class _Reader:
     def model(self) -> Model:
         root = self._root
         if not root.SubgraphsLength():
-            raise damaged("it has no graph")
+            raise Damaged("it has no graph")
         graph = root.Subgraphs(0)
         codes = [self._code(root.OperatorCodes(i)) for i in self._range(root.OperatorCodesLength())]
         tensors = [self._tensor(graph.Tensors(i)) for i in self._range(graph.TensorsLength())]
@@ -95,15 +98,18 @@ class _Reader:
         used = [index for op in operators for index in op.inputs if index != -1]
         used += [index for op in operators for index in op.outputs]
         if not all(0 <= index < len(tensors) for index in (*inputs, *outputs, *used)):
-            raise damaged("it refers to a tensor that it lacks")
+            raise Damaged("it refers to a tensor that it lacks")
         if not outputs:
-            raise damaged("its graph has no outputs")
-        return Model(tensors, operators, inputs, outputs, root.SignatureDefsLength())
+            raise Damaged("its graph has no outputs")
+        others = map(root.Subgraphs, self._range(root.SubgraphsLength())[1:])
+        inner = (other.Tensors(i) for other in others for i in self._range(other.TensorsLength()))
+        stored = [self._tensor(one) for one in inner if self._stored(one.Buffer())]
+        return Model(tensors, operators, inputs, outputs, root.SignatureDefsLength(), root.SubgraphsLength(), stored)
 
     def _range(self, length: int) -> range:
         self._entries_left -= length
         if length > MAX_NODES or self._entries_left < 0:
-            raise damaged(f"a list of {length:,} entries is more than the file holds, or than {MAX_NODES:,}")
+            raise Damaged(f"a list of {length:,} entries is more than the file holds, or than {MAX_NODES:,}")
         return range(length)
 
     def _list(self, entry: Any, length: int) -> tuple[int, ...]:
@@ -124,7 +130,7 @@ class _Reader:
 
     def _operator(self, op: Any, codes: list[str]) -> Operator:
         if op.OpcodeIndex() >= len(codes):
-            raise damaged("it refers to an operator that it lacks")
+            raise Damaged("it refers to an operator that it lacks")
         options, table = None, op.BuiltinOptions()
         if table and op.BuiltinOptionsType() and op.BuiltinOptionsType() in _OPTIONS:
             options = getattr(tflite, _OPTIONS[op.BuiltinOptionsType()])()
@@ -147,7 +153,7 @@ class _Reader:
         stored = self._stored(index)
         is_dense = stored is not None and kind not in _OPAQUE and not tensor.Sparsity()
         if is_dense and (stored.DataLength() or stored.Size()) < byte_size(elements, dtype):
-            raise damaged("a constant is shorter than its shape")
+            raise Damaged("a constant is shorter than its shape")
         numbers = None
         is_index = dtype in ("int32", "int64") and not is_quantised and elements <= MAX_NUMBERS
         if is_dense and (is_index or elements == 1) and kind not in _NOT_IN_NUMPY:
@@ -171,7 +177,7 @@ class _Reader:
         if not index:
             return None
         if index >= self._root.BuffersLength():
-            raise damaged("it refers to a buffer that it lacks")
+            raise Damaged("it refers to a buffer that it lacks")
         buffer = self._root.Buffers(index)
         return buffer if len(self._contents(buffer)) else None
 

@@ -7,6 +7,7 @@ from energy_profiler.graph import FLOATS, LITERAL, Move, Reduce, Value, View
 from energy_profiler.lowering import contractions, reductions
 from energy_profiler.lowering.builder import SELECT, tensor
 from energy_profiler.lowering.elementwise import apply, elementwise, power
+from energy_profiler.readers.damage import Damaged, require
 from energy_profiler.readers.tflite.call import Call
 
 # None means that the rule does not cover this use of the operator.
@@ -48,6 +49,7 @@ def _activated(rule: Callable[[Call], Value]) -> Rule:
         result = rule(call)
         if not (code := call.option("FusedActivationFunction")):
             return result
+        require(code in _ACTIVATIONS, "an operator has an unknown activation")
         kind, *limits = _ACTIVATIONS[code]
         return apply(call.builder, str(kind), result, *limits)
 
@@ -80,8 +82,8 @@ def _convolution(kernel_axes: slice, *, depthwise: bool = False, transposed: boo
         elif len(kernel) == 2 and not transposed:
             groups = data.shape[-1] // weight.shape[-1]
         stride = tuple(call.option(f"Stride{axis}", 1) for axis in "DHW"[-len(kernel) :])
-        if min(stride) < 1 or call.shape[-1] % groups or len(call.shape) != len(kernel) + 2:
-            raise ValueError("a convolution has impossible strides or channels")
+        if min(*stride, groups) < 1 or call.shape[-1] % groups or len(call.shape) != len(kernel) + 2:
+            raise Damaged("a convolution has impossible strides or channels")
         return contractions.convolution(
             call.builder,
             data,
@@ -102,7 +104,7 @@ def _convolution(kernel_axes: slice, *, depthwise: bool = False, transposed: boo
 def _fully_connected(call: Call) -> Value:
     units, depth = call[1].shape
     if call.shape[-1:] != (units,) or call[0].elements * units != call.results[0].elements * depth:
-        raise ValueError("a fully connected layer does not match its weights")
+        raise Damaged("a fully connected layer does not match its weights")
     return contractions.linear(call.builder, _data(call), call[1], call.optional(2), call.shape, call.dtype)
 
 
@@ -115,13 +117,21 @@ def _batch_matmul(call: Call) -> Value:
     return contractions.matmul(call.builder, left, right, dtype=call.dtype)
 
 
+def _recurrent(call: Call, cell: str, *operands: Sequence[Value]) -> Value:
+    weights, biases, states = operands
+    steps = call.shape[0 if call.option("TimeMajor") else 1] if len(call.shape) == 3 else 1
+    return contractions.recurrent(
+        call.builder, cell, _data(call), weights, biases, states, call.shape, call.dtype, steps
+    )
+
+
 def _lstm(call: Call) -> Value | None:
     """Only the plain cell: all eight gate weights, and no peepholes, projection or layer norm."""
     weights = call.present(1, 9)
     if len(weights) < 8 or call.present(9, 12) or call.present(16, 18) or call.present(20):
         return None
     biases, states = call.present(12, 16), call.present(18, 20)
-    return contractions.recurrent(call.builder, "lstm", _data(call), weights, biases, states, call.shape, call.dtype)
+    return _recurrent(call, "lstm", weights, biases, states)
 
 
 def _rnn(call: Call) -> Value | None:
@@ -129,7 +139,7 @@ def _rnn(call: Call) -> Value | None:
     if cell is None:
         return None
     weights, biases, states = call.present(1, 3), call.present(3, 4), call.present(4)
-    return contractions.recurrent(call.builder, cell, _data(call), weights, biases, states, call.shape, call.dtype)
+    return _recurrent(call, cell, weights, biases, states)
 
 
 def _svdf(call: Call) -> Value:
@@ -157,7 +167,7 @@ def _svdf(call: Call) -> Value:
 def _pool(function: str, call: Call, source: Value) -> Value:
     sides = call.option("FilterHeight"), call.option("FilterWidth")
     if min(sides) < 1:
-        raise ValueError("a pool has an empty window")
+        raise Damaged("a pool has an empty window")
     return reductions.pool(call.builder, function, source, call.shape, sides[0] * sides[1])
 
 
@@ -201,7 +211,7 @@ def _quantise(call: Call) -> Value:
 
 def _reshape(call: Call) -> Value:
     if call[0].elements != call.results[0].elements:
-        raise ValueError("a reshape changes the number of elements")
+        raise Damaged("a reshape changes the number of elements")
     return call.builder.view(call[0], call.shape)
 
 
@@ -209,8 +219,10 @@ def _transpose(call: Call) -> Value:
     order = call.numbers[1]
     if order is None:
         return call.builder.view(call[0], call.shape, SELECT)
-    if sorted(axis % len(order) for axis in order.tolist()) != list(range(len(call[0].shape))):
-        raise ValueError("a transpose repeats an axis")
+    if len(order) != len(call[0].shape) or sorted(axis % len(order) for axis in order.tolist()) != list(
+        range(len(call[0].shape))
+    ):
+        raise Damaged("a transpose repeats an axis")
     return call.builder.permute(call[0], order.tolist())
 
 

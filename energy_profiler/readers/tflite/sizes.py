@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from math import ceil, prod
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from energy_profiler.graph import Shape
 from energy_profiler.lowering.contractions import broadcast
+from energy_profiler.readers.damage import require
 from energy_profiler.readers.tflite.call import Call
 from energy_profiler.readers.tflite.model import MAX_NUMBERS, Numbers
 from energy_profiler.readers.tflite.rules import ELEMENTWISE
@@ -15,6 +17,18 @@ from energy_profiler.readers.tflite.rules import ELEMENTWISE
 
 class Unsettled(Exception):
     """A size depends on numbers that are not known before the model runs."""
+
+
+class Rejected(Exception):
+    """The operator cannot take operands of these sizes."""
+
+
+def _by_numpy(function: Callable[..., Any], *args: Any) -> Any:
+    """NumPy's shape rules are TensorFlow's, so what it refuses the runtime refuses."""
+    try:
+        return function(*args)
+    except (ValueError, IndexError, TypeError, OverflowError) as error:
+        raise Rejected from error
 
 
 def _numbers(call: Call, position: int) -> Numbers:
@@ -25,7 +39,9 @@ def _numbers(call: Call, position: int) -> Numbers:
 
 
 def _ints(call: Call, position: int) -> list[int]:
-    return [int(number) for number in _numbers(call, position).flat]
+    numbers = _numbers(call, position)
+    require(np.isfinite(numbers).all(), "a size is not a number")
+    return [int(number) for number in numbers.flat]
 
 
 def _hollow(call: Call, position: int = 0) -> Numbers:
@@ -38,16 +54,17 @@ def _windows(call: Call, kernel: Shape, channels: int, dilated: bool = True) -> 
     sizes = []
     for axis, side, taps in zip("DHW"[-len(kernel) :], sides, kernel, strict=True):
         reach = (taps - 1) * (call.option(f"Dilation{axis}Factor", 1) if dilated else 1)
+        require(call.option(f"Stride{axis}", 1) > 0, "a window has an impossible stride")
         is_valid = call.option("Padding")  # else SAME
         sizes.append(max(-((reach * is_valid - side) // call.option(f"Stride{axis}", 1)), 0))
     if 0 in sizes:
-        raise ValueError("a window is larger than its input")
+        raise Rejected("a window is larger than its input")
     return (batch, *sizes, channels)
 
 
 def _fully_connected(call: Call) -> Shape:
     units, depth = call[1].shape
-    rows = call[0].shape[:-1] if call.option("KeepNumDims") else _hollow(call).reshape(-1, depth).shape[:1]
+    rows = call[0].shape[:-1] if call.option("KeepNumDims") else _by_numpy(_hollow(call).reshape, -1, depth).shape[:1]
     return (*rows, units)
 
 
@@ -59,19 +76,19 @@ def _batch_matmul(call: Call) -> Shape:
 
 def _reduced(call: Call, keep: bool) -> Shape:
     shape = call[0].shape
-    axes = {axis % len(shape) for axis in _ints(call, 1)}
+    axes = {axis % len(shape) for axis in _ints(call, 1) if shape}
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep or axis not in axes)
 
 
 def _target(call: Call) -> list[int]:
     if call.optional(1) and len(call[1].shape) == 1:
         return _ints(call, 1)
-    return [call.options.NewShape(axis) for axis in range(min(call.option("NewShapeLength"), MAX_NUMBERS))]
+    return call.listed_option("NewShape")
 
 
 def _squeezed(call: Call) -> Shape:
-    axes = tuple(map(call.options.SqueezeDims, range(min(call.option("SqueezeDimsLength"), MAX_NUMBERS))))
-    return _hollow(call).squeeze(axes or None).shape
+    axes = tuple(call.listed_option("SqueezeDims"))
+    return _by_numpy(_hollow(call).squeeze, axes or None).shape
 
 
 def _strided(call: Call, source: Numbers) -> Numbers:
@@ -87,12 +104,13 @@ def _strided(call: Call, source: Numbers) -> Numbers:
         else:
             stop = end + begin * call.option("Offset")
             index.append(slice(None if masked("Begin", axis) else begin, None if masked("End", axis) else stop, step))
-    return np.asarray(source[tuple(index)])
+    return np.asarray(_by_numpy(source.__getitem__, tuple(index)))
 
 
 def _sliced(call: Call, source: Numbers) -> Numbers:
     spans = zip(_ints(call, 1), _ints(call, 2), strict=True)
-    return source[tuple(slice(begin, None if size < 0 else begin + size) for begin, size in spans)]
+    index = tuple(slice(begin, None if size < 0 else begin + size) for begin, size in spans)
+    return np.asarray(_by_numpy(source.__getitem__, index))
 
 
 def _along(shape: Shape, axis: int, *sizes: int) -> Shape:
@@ -104,7 +122,7 @@ def _along(shape: Shape, axis: int, *sizes: int) -> Shape:
 def _concatenated(call: Call) -> Shape:
     axis = call.option("Axis")
     if len({_along(part.shape, axis) for part in call.present()}) > 1:
-        raise ValueError("the parts of a concatenation differ in size")
+        raise Rejected("the parts of a concatenation differ in size")
     return _along(call[0].shape, axis, sum(part.shape[axis] for part in call.present()))
 
 
@@ -149,7 +167,7 @@ def _range(call: Call) -> Shape:
 
 # Each gives the one shape of all the outputs, or a list of them.
 _SHAPE_TABLE: dict[str, Callable[[Call], Shape | list[Shape]]] = {
-    " ".join(ELEMENTWISE): lambda call: np.broadcast_shapes(*(value.shape for value in call.present())),
+    " ".join(ELEMENTWISE): lambda call: _by_numpy(np.broadcast_shapes, *(value.shape for value in call.present())),
     "SOFTMAX LOG_SOFTMAX L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION CUMSUM QUANTIZE DEQUANTIZE REVERSE_V2 "
     "REVERSE_SEQUENCE ZEROS_LIKE REAL IMAG DYNAMIC_UPDATE_SLICE": lambda call: call[0].shape,
     "CONV_2D DEPTHWISE_CONV_2D": lambda call: _windows(call, call[1].shape[1:3], call.shape[-1]),
@@ -170,15 +188,15 @@ _SHAPE_TABLE: dict[str, Callable[[Call], Shape | list[Shape]]] = {
     "ARG_MAX ARG_MIN": lambda call: _reduced(call, keep=False),
     "TOPK_V2": lambda call: (*call[0].shape[:-1], *_ints(call, 1)),
     "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR": lambda call: (call[0].shape[0], *_ints(call, 1), call[0].shape[-1]),
-    "RESHAPE": lambda call: _hollow(call).reshape(_target(call)).shape,
+    "RESHAPE": lambda call: _by_numpy(_hollow(call).reshape, _target(call)).shape,
     "SQUEEZE": _squeezed,
-    "EXPAND_DIMS": lambda call: np.expand_dims(_hollow(call), _ints(call, 1)).shape,
-    "TRANSPOSE": lambda call: _hollow(call).transpose(_ints(call, 1)).shape,
+    "EXPAND_DIMS": lambda call: _by_numpy(np.expand_dims, _hollow(call), _ints(call, 1)).shape,
+    "TRANSPOSE": lambda call: _by_numpy(_hollow(call).transpose, _ints(call, 1)).shape,
     "STRIDED_SLICE": lambda call: _strided(call, _hollow(call)).shape,
     "SLICE": lambda call: _sliced(call, _hollow(call)).shape,
     "CONCATENATION": _concatenated,
     "PACK": lambda call: _along(
-        np.expand_dims(_hollow(call), call.option("Axis")).shape, call.option("Axis"), len(call.operands)
+        _by_numpy(np.expand_dims, _hollow(call), call.option("Axis")).shape, call.option("Axis"), len(call.operands)
     ),
     "UNPACK": lambda call: _along(call[0].shape, call.option("Axis")),
     "SPLIT": _split,
@@ -188,7 +206,7 @@ _SHAPE_TABLE: dict[str, Callable[[Call], Shape | list[Shape]]] = {
     "BATCH_TO_SPACE_ND": _batch_to_space,
     "DEPTH_TO_SPACE": lambda call: _rearranged(call, to_space=True),
     "SPACE_TO_DEPTH": lambda call: _rearranged(call, to_space=False),
-    "TILE": lambda call: tuple(size * times for size, times in zip(call[0].shape, _ints(call, 1), strict=True)),
+    "TILE": lambda call: tuple(map(mul, call[0].shape, _ints(call, 1))),
     "BROADCAST_TO": lambda call: tuple(_ints(call, 1)),
     "GATHER": lambda call: _along(call[0].shape, call.option("Axis"), *call[1].shape[call.option("BatchDims") :]),
     "GATHER_ND": lambda call: call[1].shape[:-1] + call[0].shape[call[1].shape[-1] :],
@@ -203,7 +221,7 @@ def _all(call: Call) -> list[Numbers]:
 
 
 def _of_all(function: Any) -> Callable[[Call], Any]:
-    return lambda call: function(*_all(call))
+    return lambda call: _by_numpy(function, *_all(call)[:2])
 
 
 _ARITHMETIC: dict[str, Callable[[Call], Any]] = {
@@ -220,11 +238,15 @@ _ARITHMETIC: dict[str, Callable[[Call], Any]] = {
     "MINIMUM": _of_all(np.minimum),
     "STRIDED_SLICE": lambda call: _strided(call, _numbers(call, 0)),
     "SLICE": lambda call: _sliced(call, _numbers(call, 0)),
-    "GATHER": lambda call: _numbers(call, 0).take(_numbers(call, 1), call.option("Axis")),
-    "PACK": lambda call: np.stack(_all(call), call.option("Axis")),
-    "CONCATENATION": lambda call: np.concatenate(_all(call), call.option("Axis")),
-    "REDUCE_PROD": lambda call: _numbers(call, 0).prod(tuple(_ints(call, 1))),
+    "GATHER": lambda call: _by_numpy(_numbers(call, 0).take, _numbers(call, 1), call.option("Axis")),
+    "PACK": lambda call: _by_numpy(np.stack, _all(call), call.option("Axis")),
+    "CONCATENATION": lambda call: _by_numpy(np.concatenate, _all(call), call.option("Axis")),
+    "REDUCE_PROD": lambda call: _by_numpy(_numbers(call, 0).prod, tuple(_ints(call, 1))),
 }
+
+
+def has_shape_rule(name: str) -> bool:
+    return name in _SHAPES
 
 
 def output_shapes(name: str, call: Call) -> list[Shape]:
@@ -240,7 +262,7 @@ def output_numbers(name: str, call: Call) -> Numbers | None:
         return None
     try:
         with np.errstate(all="ignore"):
-            numbers = np.asarray(_ARITHMETIC[name](call)).reshape(call.shape)
+            numbers: Numbers = _by_numpy(np.asarray(_ARITHMETIC[name](call)).reshape, call.shape)
             return numbers.astype(int if call.dtype in ("int32", "int64") else numbers.dtype)
     except Unsettled:
         return None

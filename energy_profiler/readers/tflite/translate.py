@@ -2,18 +2,27 @@
 
 from collections.abc import Sequence
 
+from energy_profiler.doubts import Code
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import ACTIVATION, LITERAL, PARAMETER, Graph, Move, Shape, Unknown, Value
+from energy_profiler.graph import ACTIVATION, LITERAL, PARAMETER, ROOT_LAYER, Graph, Move, Shape, Unknown, Value
+from energy_profiler.inputs import Input
 from energy_profiler.lowering.builder import Builder, tensor
+from energy_profiler.readers.damage import Damaged, require
+from energy_profiler.readers.fed_weights import doubt_fed_weights
 from energy_profiler.readers.tflite.call import Call
-from energy_profiler.readers.tflite.model import Model, Numbers, Operator, checked, damaged
+from energy_profiler.readers.tflite.model import Model, Numbers, Operator, checked
 from energy_profiler.readers.tflite.names import layer_names
 from energy_profiler.readers.tflite.rules import RULES
-from energy_profiler.readers.tflite.sizes import Unsettled, output_numbers, output_shapes
+from energy_profiler.readers.tflite.sizes import Rejected, Unsettled, has_shape_rule, output_numbers, output_shapes
+from energy_profiler.readers.tflite.validate import check_operator
+
+_RUN_SUBGRAPHS = ("WHILE", "IF", "CALL", "STABLEHLO", "REDUCE_WINDOW", "custom", "builtin")
 
 
-def translate(model: Model, shapes: Sequence[Shape]) -> Graph:
-    return _Translator(model).graph(shapes)
+def translate(model: Model, inputs: Sequence[Input]) -> Graph:
+    for op in model.operators:
+        check_operator(model, op)
+    return _Translator(model).graph([one.shape for one in inputs])
 
 
 class _Translator:
@@ -35,12 +44,47 @@ class _Translator:
         for op, name in zip(model.operators, layer_names(model), strict=True):
             builder.layer, builder.layer_types[name] = name, op.name
             start = len(builder.nodes)
-            self._run(op)
+            try:
+                self._run(op)
+            except Rejected:
+                raise ProfileError(
+                    f"cannot take an input of this size, which layer {name[:80]!r} rejects; give another with --input"
+                ) from None
             self._count_parameters(start)
-        if model.signatures > 1:
-            builder.assume(f"The file has {model.signatures} signatures; only its first graph is counted.")
         outputs = [self._value(index) for index in model.outputs]
+        self._hold_the_rest()
+        self._doubt_other_graphs()
+        declared = (model.tensors[index] for index in model.inputs)
+        doubt_fed_weights(
+            builder, {value: one.name for value, one in zip(inputs, declared, strict=True) if not one.free}
+        )
         return builder.finish(inputs + self._states, outputs + self._states)
+
+    def _hold_the_rest(self) -> None:
+        """Weights take flash wherever the file keeps them: in a loop, another signature or a variable's first value."""
+        read = {buffer for buffer, _ in self._buffers}
+        stored = (one for one in (*self._model.tensors, *self._model.inner) if one.buffer and not one.is_index)
+        unread = {one.buffer: tensor(one.shape, one.dtype, PARAMETER) for one in stored if one.buffer not in read}
+        # The first value of a variable that the model writes is state, and no parameter.
+        written = (value for value in self._variables.values() if self._builder.current(value) is not value)
+        state = {(value.elements, value.dtype) for value in written}
+        if held := tuple(value for value in unread.values() if value.elements > 1):
+            self._builder.hold(ROOT_LAYER, held)
+        for value in held:
+            if (value.elements, value.dtype) not in state:
+                self._builder.add_parameter(ROOT_LAYER, value.elements, value.dtype)
+
+    def _doubt_other_graphs(self) -> None:
+        """A subgraph that an operator runs is listed with that operator."""
+        model, names = self._model, [op.name for op in self._model.operators]
+        calls = any(name.startswith(_RUN_SUBGRAPHS) for name in names if name != "CALL_ONCE")
+        uncalled = 0 if calls else model.subgraphs - 1 - names.count("CALL_ONCE")
+        if (others := max(uncalled, model.signatures - 1)) > 0:
+            self._builder.doubt(
+                Code.LEFT_OUT,
+                f"the file has {others + 1} signatures or graphs, and only the first one's work is counted; "
+                "convert each on its own to profile it",
+            )
 
     def _input(self, index: int, shape: Shape) -> Value:
         declared = self._model.tensors[index]
@@ -65,15 +109,16 @@ class _Translator:
             return self._states[-1]
         if one.buffer is None:
             if 0 not in one.shape:
-                raise damaged(f"tensor {index} is read before anything writes it, as in a cycle")
+                raise Damaged(f"tensor {index} is read before anything writes it, as in a cycle")
             return tensor(one.shape, one.dtype, LITERAL)
         self._numbers[index] = one.numbers
-        is_index = one.dtype in ("int32", "int64", "bool") and not one.is_quantised
-        value = tensor(one.shape, one.dtype, LITERAL if is_index else PARAMETER)
+        value = tensor(one.shape, one.dtype, LITERAL if one.is_index else PARAMETER)
         first = self._buffers.setdefault((one.buffer, one.dtype), value)
         return value if first is value else self._builder.view(first, one.shape)
 
     def _run(self, op: Operator) -> None:
+        if op.name.startswith("custom"):
+            self._give_scratch(op)
         operands = [None if index < 0 else self._value(index) for index in op.inputs]
         declared = [self._model.tensors[index] for index in op.outputs]
         results = [tensor(one.shape, one.dtype) for one in declared]
@@ -83,33 +128,43 @@ class _Translator:
         outputs = self._lower(op, call)
         for index, value in zip(op.outputs, outputs, strict=True):
             if index in self._values:
-                raise damaged(f"tensor {index} is written twice, as in a cycle")
+                raise Damaged(f"tensor {index} is written twice, as in a cycle")
             self._values[index] = value
         if outputs and outputs[0].role < ACTIVATION:
             self._numbers[op.outputs[0]] = output_numbers(op.name, call)
+
+    def _give_scratch(self, op: Operator) -> None:
+        """An accelerator's operator is handed working memory that nothing has written."""
+        for index in op.inputs:
+            one = self._model.tensors[index]
+            if index >= 0 and index not in self._values and one.buffer is None and not one.is_state:
+                self._values[index] = tensor(one.shape, one.dtype)
+                self._states.append(self._values[index])
 
     def _settle(self, op: Operator, call: Call) -> None:
         """The file's placeholders are 1 whatever the true size, even for a batch of 1."""
         layer = f"layer {self._builder.layer[:80]!r}"
         try:
             shapes = output_shapes(op.name, call)
-            for index, shape in zip(op.outputs, shapes, strict=True):
-                one = self._model.tensors[index]
-                sizes = enumerate(zip(shape, one.shape, strict=True))
-                if any(found != fixed for axis, (found, fixed) in sizes if axis not in one.free):
-                    raise ValueError("a fixed size differs")
         except Unsettled:
             if self._is_as_converted and all(self._model.tensors[index].free in ((), (0,)) for index in op.outputs):
-                self._builder.assume(f"The file leaves the first size of {op.name}'s output free; it is taken as 1.")
+                # A known operator that has no shape rule passes its batch on.
+                if op.name not in RULES or has_shape_rule(op.name):
+                    self._builder.doubt(
+                        Code.DATA_DEPENDENT,
+                        f"the first size of what {layer} ({op.name[:80]!r}) returns is only known as it runs, "
+                        "and is taken as 1; convert it again with fixed sizes",
+                    )
                 return
             raise ProfileError(
                 f"has sizes that are only known as it runs, first in {layer} ({op.name[:80]!r}); "
                 "convert it again with a fixed input size"
             ) from None
-        except ValueError:
-            raise ProfileError(
-                f"cannot take an input of this size, which {layer} rejects; give another with --input"
-            ) from None
+        require(len(shapes) == len(op.outputs), f"{op.name} has the wrong outputs")
+        for shape, one in zip(shapes, (self._model.tensors[index] for index in op.outputs), strict=True):
+            fixed = (axis for axis in range(len(shape)) if axis not in one.free)
+            if len(shape) != len(one.shape) or any(shape[axis] != one.shape[axis] for axis in fixed):
+                raise Rejected
         call.results = [tensor(checked(shape), like.dtype) for shape, like in zip(shapes, call.results, strict=True)]
 
     def _lower(self, op: Operator, call: Call) -> Sequence[Value]:
@@ -131,6 +186,7 @@ class _Translator:
         if op.name == "VAR_HANDLE":
             self._handles[op.outputs[0]] = (call.option("Container"), call.option("SharedName"))
             return (tensor((), call.dtype, LITERAL),)
+        require(op.inputs[0] in self._handles, "a variable has no handle")
         key = self._handles[op.inputs[0]]
         like = call.results[0] if op.name == "READ_VARIABLE" else call[1]
         if key not in self._variables:

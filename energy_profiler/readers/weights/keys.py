@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from math import prod
 
+from energy_profiler.doubts import Code, Doubt
 from energy_profiler.graph import Shape
 from energy_profiler.inputs import shape_text
 
@@ -14,6 +15,14 @@ FLOAT_DTYPES = ("float32", "float16", "bfloat16", "float64")
 QUANTISED_DTYPES = ("qint", "quint", "int8", "uint8", "float8")
 # Heads that only training runs, by the names that torchvision and timm give them.
 AUXILIARY = re.compile(r"(aux\d|AuxLogits|aux_classifier)\.")
+TRAINING_STATE = re.compile(
+    r"optim|sched|scaler|criterion|loss|callbacks|loops|rng|random|metric|history", re.IGNORECASE
+)
+# What a second set of the same network's weights is called when only training uses it.
+COPY = re.compile(
+    r"(?<![a-z])(ema|swa|avg|averaged?|shadow|polyak|momentum|teacher|target|best|last|backup|master)(?![a-z])",
+    re.IGNORECASE,
+)
 
 _WRAPPERS = frozenset({"module", "_orig_mod", "_checkpoint_wrapped_module"})
 _COUNTERS = ("total_ops", "total_params")  # thop leaves these in every layer
@@ -65,7 +74,26 @@ def other_layers(shapes: Shapes, prefix: str) -> list[str]:
     """The matrices and kernels outside ``prefix``, except those in a copy of what is inside it."""
     inside = under(shapes, prefix)
     known = tuple(other for other in prefixes(shapes) if _same_shapes(under(shapes, other), inside))
-    return [key for key, (shape, _) in shapes.items() if not key.startswith(known) and _is_layer_weight(key, shape)]
+    return [key for key, (shape, _) in shapes.items() if not key.startswith(known) and is_layer_weight(key, shape)]
+
+
+def outside(shapes: Shapes, prefix: str) -> tuple[Doubt, ...]:
+    """The layers outside ``prefix``. A copy counts as an ensemble's member unless a name says that it is not."""
+    different = set(other_layers(shapes, prefix))
+    names = [
+        key
+        for key, (shape, _) in shapes.items()
+        if not key.startswith(prefix) and is_layer_weight(key, shape)
+        if not TRAINING_STATE.search(key.partition(".")[0])
+        if key in different or not (COPY.search(prefix) or COPY.search(key))
+    ]
+    return left_out(sum(prod(shapes[key][0]) for key in names), names, "give --arch the whole model")
+
+
+def left_out(elements: int | None, places: list[str], remedy: str) -> tuple[Doubt, ...]:
+    amount = "weights" if elements is None else f"{elements:,} weights"
+    text = f"the {amount} in {first_few(map(quoted, places))} are not counted; {remedy}"
+    return (Doubt(Code.LEFT_OUT, text),) if places else ()
 
 
 def main_dtype(shapes: Shapes) -> str | None:
@@ -95,6 +123,6 @@ def _same_shapes(one: Shapes, other: Shapes) -> bool:
     return one.keys() == other.keys() and all(one[key][0] == other[key][0] for key in one)
 
 
-def _is_layer_weight(key: str, shape: Shape) -> bool:
+def is_layer_weight(key: str, shape: Shape) -> bool:
     # A 1x3x1x1 mean is no layer, but a 1x512 weight is.
     return len(shape) > 1 and (key.endswith("weight") or sum(size > 1 for size in shape) > 1)

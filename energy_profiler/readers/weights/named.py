@@ -15,6 +15,7 @@ from energy_profiler.readers.weights.keys import (
     first_few,
     is_quantised,
     other_layers,
+    outside,
     prefixes,
     quoted,
     under,
@@ -60,10 +61,11 @@ def fit_built(opened: OpenedModule, spec: str, shapes: Shapes, prefix: str) -> O
     if problems := differences(opened.module, saved):
         raise Mismatch(spec, problems, is_quantised(saved))
     notes = opened.assumptions
-    if outside := [key for key in shapes if not key.startswith(prefix)]:
-        notes += (f"Only the weights under {quoted(prefix)} are counted, not {first_few(map(quoted, outside))}.",)
+    if others := [key for key in shapes if not key.startswith(prefix)]:
+        notes += (f"Only the weights under {quoted(prefix)} are counted, not {first_few(map(quoted, others))}.",)
     described = f"{spec} with {' and '.join(changes)}" if changes else spec
-    return replace(in_saved_dtype(opened, saved), architecture=described, assumptions=notes)
+    doubts = opened.doubts + outside(shapes, prefix)
+    return replace(in_saved_dtype(opened, saved), architecture=described, assumptions=notes, doubts=doubts)
 
 
 def _best_match(opened: OpenedModule, shapes: Shapes) -> tuple[int, str]:
