@@ -104,7 +104,7 @@ def test_tied_weights_stay_tied(tmp_path):
 
 
 def test_a_config_without_an_architecture_says_so(tmp_path):
-    assert "BertModel" in open_config(tmp_path, model_type="bert", num_hidden_layers=1).assumptions[0]
+    assert "BertModel" in open_config(tmp_path, model_type="bert", num_hidden_layers=1).doubts[0].text
 
 
 def test_a_config_cannot_bring_code(tmp_path):

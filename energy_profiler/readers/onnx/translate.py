@@ -153,12 +153,12 @@ class _Translation:
             return self._run(function, passed, function.defaults | attributes, nested=True)
         if step.op == "If" and inputs[0] and self.known.get(inputs[0]):
             branch = attributes["then_branch" if self.known[inputs[0]][0] else "else_branch"]
-            results = self._run(branch, ChainMap({}, scope), arguments, nested=True)
+            returned = self._run(branch, ChainMap({}, scope), arguments, nested=True)
             # The other branch's weights are still stored, also where the outer graph keeps them.
             spare = [value for name in step.needs if (value := scope.get(name)) and value in self.unclaimed]
             if spare:
                 self.builder.hold(self.builder.layer, tuple(spare))
-            return results
+            return returned
         if step.op == "Identity" and step.inputs[0] in body.initialisers:
             # PyTorch stores parameters that happen to be equal once, and gives the others their names in this way.
             stored = body.initialisers[step.inputs[0]]

@@ -4,16 +4,26 @@ from functools import partial
 from pathlib import Path
 
 from energy_profiler.readers.opened import Declared, OpenedGraph
-from energy_profiler.readers.tflite.model import Tensor, read_model
+from energy_profiler.readers.tflite.model import Model, Tensor, read_model
 from energy_profiler.readers.tflite.translate import translate
 
 
 def open_tflite(path: Path) -> OpenedGraph:
     model = read_model(path)
-    return OpenedGraph(tuple(_declared(model.tensors[index]) for index in model.inputs), partial(translate, model))
+    name = "batch" if _keeps_first_axis(model) else ""
+    return OpenedGraph(
+        tuple(_declared(model.tensors[index], name) for index in model.inputs), partial(translate, model)
+    )
 
 
-def _declared(tensor: Tensor) -> Declared:
-    sizes = tuple("" if axis in tensor.free else size for axis, size in enumerate(tensor.shape))
+def _keeps_first_axis(model: Model) -> bool:
+    """Whether the file shows its batch, as the one free axis of every activation. That spares reading it twice."""
+    made = (model.tensors[index] for op in model.operators for index in op.outputs)
+    activations = (*(model.tensors[index] for index in model.inputs), *(one for one in made if not one.is_index))
+    return len(model.inputs) == 1 and all(one.free == (0,) and len(one.shape) > 1 for one in activations)
+
+
+def _declared(tensor: Tensor, free_name: str) -> Declared:
+    sizes = tuple(free_name if axis in tensor.free else size for axis, size in enumerate(tensor.shape))
     # The converter writes 1 for a size that it does not know.
     return Declared(tensor.name, sizes, tensor.dtype, tuple(size if size > 1 else 0 for size in tensor.shape))

@@ -88,7 +88,7 @@ def _target(call: Call) -> list[int]:
 
 def _squeezed(call: Call) -> Shape:
     axes = tuple(call.listed_option("SqueezeDims"))
-    return _by_numpy(_hollow(call).squeeze, axes or None).shape
+    return tuple(_by_numpy(_hollow(call).squeeze, axes or None).shape)
 
 
 def _strided(call: Call, source: Numbers) -> Numbers:
