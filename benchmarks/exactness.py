@@ -4,7 +4,8 @@
     python benchmarks/exactness.py timm detection   some of its groups
     python benchmarks/exactness.py timm:resnet18    single models
 
-Exits with 1 if a model fails, has an uncounted operator, or differs by even one MAC that is not accounted for.
+Exits with 1 if a model fails, has an uncounted operator, or differs by even one MAC that is not accounted for,
+or if any model but a detector has a doubt.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +103,9 @@ class Outcome:
     reference: int
     differences: Counter[str]
     uncounted: list[str]
+    doubts: list[str]
     seconds: float
+    is_detector: bool = False
 
     @property
     def unexplained(self) -> int:
@@ -110,12 +113,15 @@ class Outcome:
 
     @property
     def verdict(self) -> str:
-        return "FAILED" if self.uncounted or self.unexplained else "explained" if self.differences else "equal"
+        if self.uncounted or self.unexplained or (self.doubts and not self.is_detector):
+            return "FAILED"
+        return "explained" if self.differences else "equal"
 
     def __str__(self) -> str:
         notes = [f"{kind} {macs:+,}" for kind, macs in self.differences.items()]
         notes += [f"unexplained {self.unexplained:+,}"] if self.unexplained else []
         notes += [f"uncounted {op}" for op in self.uncounted]
+        notes += [f"doubt {code}" for code in self.doubts]
         given = f"{shape_text(self.inputs[0].shape)} {self.inputs[0].source}"
         return f"{given:28} {self.macs:>19,} {self.seconds:6.2f} s  {self.verdict:9} {'; '.join(notes)}".rstrip()
 
@@ -143,7 +149,7 @@ def _check_on_values(spec: str, hollow: nn.Module, inputs: Any) -> Outcome:
     image = torch.rand((inputs or own_inputs(hollow))[0].shape)
     start = time.process_time()
     report = ep.profile(module, image)
-    return _compare(report, time.process_time() - start, module, [(None, image)])
+    return replace(_compare(report, time.process_time() - start, module, [(None, image)]), is_detector=True)
 
 
 def _compare(report: Any, seconds: float, module: nn.Module, tensors: list[tuple[str | None, Tensor]]) -> Outcome:
@@ -154,8 +160,9 @@ def _compare(report: Any, seconds: float, module: nn.Module, tensors: list[tuple
     with torch.no_grad(), counter, Audit(counter, (args, kwargs)) as audit:
         module(*args, **kwargs)
     uncounted = sorted({entry.op for entry in report.uncounted})
+    doubts = sorted({doubt.code for doubt in report.doubts})
     reference = counter.get_total_flops() // 2
-    return Outcome(report.inputs, report.totals.macs, reference, audit.differences, uncounted, seconds)
+    return Outcome(report.inputs, report.totals.macs, reference, audit.differences, uncounted, doubts, seconds)
 
 
 def torchvision_models(group: str) -> list[Case]:
@@ -190,12 +197,13 @@ def hugging_face_models(folder: Path) -> list[Case]:
 
 
 def sweep(cases: list[Case]) -> Counter[str]:
-    """Print a line for each model, and return how many got each verdict."""
+    """Print a line for each model, and return how many got each verdict, and how many were doubted."""
     verdicts: Counter[str] = Counter()
     for spec, given in cases:
         try:
             outcome = check(spec, given)
             verdict, line = outcome.verdict, str(outcome)
+            verdicts.update(["doubted"] if outcome.doubts else [])
         except Exception as error:
             verdict, line = "FAILED", f"FAILED {type(error).__name__}: {first_line(error)}"
         verdicts[verdict] += 1
@@ -220,7 +228,7 @@ def main(arguments: list[str] | None = None) -> int:
         cases = [c for name in options.models for c in (groups[name]() if name in groups else [(name, options.input)])]
         verdicts = sweep(cases)
     tally = ", ".join(f"{verdicts[verdict]} {verdict.lower()}" for verdict in ("equal", "explained", "FAILED"))
-    print(f"{len(cases)} models: {tally}")
+    print(f"{len(cases)} models: {tally}; {verdicts['doubted']} with doubts")
     return 1 if verdicts["FAILED"] else 0
 
 

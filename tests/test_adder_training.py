@@ -342,7 +342,7 @@ def test_real_tensors_cost_the_same_as_shapes(build):
     expected = totals(model, shape)
     model.register_forward_hook(lambda module, inputs, output: output.tolist() and None)
     report = ep.profile(model, shape)
-    assert any("looks at values" in note for note in report.assumptions)
+    assert [doubt.code for doubt in report.doubts] == ["left-pytorch"]
     assert report.to_dict()["totals"] == expected
 
 

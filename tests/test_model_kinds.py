@@ -206,8 +206,8 @@ def test_work_outside_pytorch_is_listed_and_what_follows_is_counted():
 
 def test_a_count_that_rests_on_made_up_values_says_so():
     model = Net(lambda m, x: x[x > 0.5])
-    assert "made-up input" in ep.profile(model, (9,)).assumptions[0]
-    assert not any("values" in sentence for sentence in ep.profile(cnn(), IMAGE).assumptions)
+    assert [doubt.code for doubt in ep.profile(model, (9,)).doubts] == ["data-dependent"]
+    assert not ep.profile(cnn(), IMAGE).doubts
 
 
 def test_a_model_that_makes_its_own_tensors():

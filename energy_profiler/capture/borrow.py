@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import random
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +11,7 @@ import torch
 from torch import nn
 
 from energy_profiler.capture import private
+from energy_profiler.capture.generators import Generators
 from energy_profiler.capture.phantom import CPU
 from energy_profiler.capture.state import Snapshot
 from energy_profiler.turns import ONE_AT_A_TIME
@@ -25,7 +24,7 @@ def borrowed(modules: list[nn.Module]) -> Iterator[Snapshot]:
     """Inside, the model runs eagerly on one device, without gradients, whatever the caller had set."""
     with (
         ONE_AT_A_TIME,
-        seeded(),
+        seeded() as global_generators,
         warnings.catch_warnings(action="ignore"),
         torch.inference_mode(False),
         torch.set_grad_enabled(False),
@@ -34,6 +33,7 @@ def borrowed(modules: list[nn.Module]) -> Iterator[Snapshot]:
         private.eager(),
     ):
         snapshot, fast_path = Snapshot(modules), torch.backends.mha.get_fastpath_enabled()
+        snapshot.shared_generators = global_generators
         try:
             # The fast path runs a whole encoder layer as one operator, which would hide its layers.
             torch.backends.mha.set_fastpath_enabled(False)
@@ -48,26 +48,21 @@ def borrowed(modules: list[nn.Module]) -> Iterator[Snapshot]:
 
 
 @contextmanager
-def seeded() -> Iterator[None]:
+def seeded() -> Iterator[Generators]:
     """Make a model's random choices repeatable, and leave the caller's generators as they were."""
-    numpy_random = sys.modules.get("numpy.random")
-    numpy_state = numpy_random.get_state(legacy=False) if numpy_random else None
-    if numpy_state and numpy_state["bit_generator"] == "MT19937":  # NumPy reads a list back far sooner
-        numpy_state["state"]["key"] = numpy_state["state"]["key"].tolist()
-    python_state, torch_state = random.getstate(), torch.default_generator.get_state()
+    generators, torch_state = Generators(), torch.default_generator.get_state()
+    generators.add_global()
     # Nothing is drawn on a GPU, but torch.manual_seed() in a forward pass seeds its generators too.
     gpus = _started_accelerator()
     gpu_states = [gpus.get_rng_state(index) for index in range(gpus.device_count())] if gpus else []
     torch.default_generator.manual_seed(0)
     try:
-        yield
+        yield generators
     finally:
         torch.default_generator.set_state(torch_state)
         for index, gpu_state in enumerate(gpu_states):
             gpus.set_rng_state(gpu_state, index)
-        random.setstate(python_state)
-        if numpy_random:
-            numpy_random.set_state(numpy_state)
+        generators.restore()
 
 
 def _started_accelerator() -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections import Counter
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,20 +12,29 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from energy_profiler.capture import private, real, state
+from energy_profiler.capture.arguments import Arguments
 from energy_profiler.capture.borrow import borrowed, evaluation_mode
+from energy_profiler.capture.branches import Run, with_branch_doubts
+from energy_profiler.capture.checks import Site
 from energy_profiler.capture.infer import NeedsValues
+from energy_profiler.capture.later import LaterCalls
 from energy_profiler.capture.layers import Layers
 from energy_profiler.capture.layout import dense, dtype_name, layout_of
+from energy_profiler.capture.looks import Branch
+from energy_profiler.capture.outside import AddressWatch
 from energy_profiler.capture.phantom import phantom
 from energy_profiler.capture.recorder import Recorder
 from energy_profiler.capture.shapes import Rejected
 from energy_profiler.capture.structure import map_tensors, tensors_in
 from energy_profiler.capture.tracker import Tracker
+from energy_profiler.doubts import Code
 from energy_profiler.errors import ProfileError, first_line
-from energy_profiler.graph import ACTIVATION, FLOATS, ROOT_LAYER, Graph, Value
+from energy_profiler.graph import ACTIVATION, FLOATS, PARAMETER, Contract, Graph, Node, Value
 from energy_profiler.inputs import Input, shape_text
 from energy_profiler.lowering.builder import Builder, TooLarge, tensor
 from energy_profiler.lowering.custom import Rules
+
+_NO_PATH = "no output is computed from the input in PyTorch, so the work that makes them is not counted"
 
 
 class InputRejected(ProfileError):
@@ -70,16 +81,22 @@ def _capture_in_place(
     try:
         return record(module, args, kwargs, rules, with_values=False)
     except NeedsValues:
-        doubt = None
+        unconfirmed: Exception | None = None
     except InputRejected as error:
+        if private.NO_MEMORY in str(error.__cause__):
+            return record(module, args, kwargs, rules, with_values=True, is_native=True)
         if isinstance(error.__cause__, Rejected) or not confirm_errors:
             raise
-        doubt = error
+        unconfirmed = error
+    except (ProfileError, RecursionError):
+        raise
+    except Exception as error:  # one of our rules may have choked on what a real kernel would refuse
+        unconfirmed = error
     try:
         return record(module, args, kwargs, rules, with_values=True)
     except TooLarge:
-        if doubt:
-            raise doubt from doubt.__cause__
+        if unconfirmed:
+            raise unconfirmed from unconfirmed.__cause__
         raise
 
 
@@ -89,74 +106,172 @@ def record(
     kwargs: dict[str, Any],
     rules: Rules,
     with_values: bool,
-    carried: frozenset[int] = frozenset(),
+    is_native: bool = False,
 ) -> Graph:
+    """``is_native`` says that native code takes activations' memory, which a pass on real tensors cannot see."""
+
+    def run(flipped: frozenset[Site] = frozenset()) -> Run:
+        carried: frozenset[int] = frozenset()
+        while more := (attempt := _Pass(module, (args, kwargs), rules, with_values, carried, flipped)).run(is_native):
+            carried |= more
+        return Run(attempt.graph, attempt.branches, attempt.peeks, attempt.unread)
+
+    return with_branch_doubts(run)
+
+
+class _Pass:
     """``carried`` are the ids of the model's tensors that are known to hold state between inferences."""
-    builder = Builder()
-    layers = Layers(module, builder)
-    tracker = Tracker(builder, frozen=not hasattr(module, "training"), carried=carried)
-    inputs: list[Value] = []
 
-    def stand_in(given: Tensor | Input) -> Tensor:
-        layout = dense(given.shape, getattr(torch, given.dtype or "")) if isinstance(given, Input) else layout_of(given)
-        value = tensor(layout.shape, dtype_name(layout.dtype))
-        inputs.append(value)
-        if value.dtype in FLOATS and not with_values:
-            return phantom(value, layout)
-        real.check_size(value.elements * layout.dtype.itemsize)
-        tracker.bind(copy := real.input_copy(given), value)
-        return copy
+    graph: Graph | None = None  # None if a flipped branch led straight to an exception
 
-    with borrowed(layers.modules) as snapshot, private.whole_operators():
-        recorder = Recorder(builder, tracker, layers, snapshot, rules, with_values)
-        positional, named = map_tensors((args, kwargs), stand_in)
-        recorder.outside.makes_inputs = not inputs
+    def __init__(
+        self,
+        module: nn.Module,
+        arguments: Arguments,
+        rules: Rules,
+        with_values: bool,
+        carried: frozenset[int],
+        flipped: frozenset[Site],
+    ) -> None:
+        self._module, self._arguments, self._rules = module, arguments, rules
+        self._with_values, self._carried, self._flipped = with_values, carried, flipped
+        self._builder = Builder()
+        self._layers = Layers(module, self._builder)
+        self._tracker = Tracker(self._builder, frozen=not hasattr(module, "training"), carried=carried)
+        self._inputs: list[Value] = []
+        self.branches: list[Branch] = []
+        self.peeks: set[Site] = set()
+        self.unread: list[Node] = []
+
+    def run(self, is_native: bool) -> set[int]:
+        """The result is any further tensors that turned out to be carried. Then the pass must be made anew."""
+        builder, layers, tracker = self._builder, self._layers, self._tracker
+        with borrowed(layers.modules) as snapshot, private.whole_operators():
+            recorder = Recorder(builder, tracker, layers, snapshot, self._rules, self._with_values, self._flipped)
+            self.branches = recorder.looks.branches
+            if is_native:
+                recorder.outside.note_native_code()
+            try:
+                outputs = self._call(recorder, snapshot)
+            except InputRejected:
+                if self._flipped and self._was_a_check(recorder):
+                    return set()
+                raise
+            changes = snapshot.changes()
+            if more := _carried_state(builder, tracker, snapshot, changes) - self._carried:
+                return more
+            layers.count_parameters(tracker)
+            for item in snapshot.plain_tensors(self._carried).values():
+                tracker.track(item)  # the middle of a queue is held without being read
+            held = [value for value in tracker.found if value.role == ACTIVATION] if self._carried else []
+            graph = builder.finish(self._inputs + held, outputs + held)
+            if outputs and not graph.outputs and self._inputs:
+                builder.doubt(Code.LEFT_PYTORCH, _NO_PATH)
+            may_differ = _has_written(builder, tracker) or snapshot.has_drawn() or any(map(self._matters, changes))
+            if may_differ or builder.doubts or self.branches:
+                exported = recorder.outside.exported_parameters
+                read = {id(item) for value, item in tracker.found.items() if value not in exported}
+                kept = self._call_again(recorder, changes, held) if may_differ else ()
+                graph = replace(graph, inputs=graph.inputs + kept, outputs=graph.outputs + kept)
+                self.unread = list(layers.unread_parameters(tracker, read))
+                self.peeks = recorder.looks.peeks()
+        made_up = ("Its weights hold no values, so the model was run on made-up ones.",)
+        notes = made_up if recorder.real.invented_weights and recorder.outside.has_seen_values else ()
+        self.graph = replace(graph, assumptions=(*notes, *graph.assumptions), doubts=tuple(builder.doubts))
+        return set()
+
+    def _call(self, recorder: Recorder, snapshot: state.Snapshot | None = None) -> list[Value]:
+        """One call of the model, on new inputs. The first call is the one that is given the ``snapshot``."""
+        layers, tracker = self._layers, self._tracker
+        self._inputs = []
+        torch.default_generator.manual_seed(0)
+        positional, named = map_tensors(self._arguments, partial(self._stand_in, recorder))
+        recorder.outside.makes_inputs = not self._inputs
         try:
-            with layers.following(rules, tracker), recorder:
-                evaluation_mode(layers.modules)
-                output = module(*positional, **named)
+            with (
+                layers.following(self._rules, tracker),
+                recorder,
+                AddressWatch() if self._with_values else nullcontext(),
+            ):
+                if snapshot:
+                    evaluation_mode(layers.modules)
+                    snapshot.mark()
+                output = self._module(*positional, **named)
         except (ProfileError, RecursionError):
             raise
         except (Exception, SystemExit) as error:  # the model's exit status would pass for ours
-            if recorder.needed_values:  # TorchScript turns every exception into its own
-                raise NeedsValues from error
-            is_mute = str(error).rstrip().endswith("RuntimeError:")  # and drops their words
+            _raise_hidden(recorder)
+            is_mute = str(error).rstrip().endswith("RuntimeError:")  # TorchScript drops an exception's words
             cause = recorder.error if is_mute and recorder.error else error
             if isinstance(cause, ProfileError):
                 raise cause from None
-            raise InputRejected(_rejection(builder, layers.raiser(error), inputs, cause)) from cause
-        if recorder.needed_values:
-            raise NeedsValues
+            raise InputRejected(_rejection(self._builder.place(layers.raiser(error)), self._inputs, cause)) from cause
+        _raise_hidden(recorder)
         returned = tensors_in(output)
-        if with_values:
+        if self._with_values:
             recorder.outside.note_writes(map(tracker.track, returned))
-        outputs = [tracker.track(item).value for item in returned]
-        layers.count_parameters(tracker)
-        if recorder.outside.has_seen_values:
-            layers.hold_unread_parameters(tracker)
-            made_up = any(isinstance(given, Input) or given.is_meta for given in tensors_in((args, kwargs)))
-            builder.assume(_on_values(made_up, recorder.real.invented_weights))
-        stateful = _carried_state(builder, tracker, snapshot)
-    if not stateful <= carried:
-        return record(module, args, kwargs, rules, with_values, carried | stateful)
-    held = [value for value in tracker.found if value.role == ACTIVATION] if carried else []
-    return builder.finish(inputs + held, outputs + held)
+        return [tracker.track(item).value for item in returned]
+
+    def _stand_in(self, recorder: Recorder, given: Tensor | Input) -> Tensor:
+        layout = dense(given.shape, getattr(torch, given.dtype or "")) if isinstance(given, Input) else layout_of(given)
+        value = tensor(layout.shape, dtype_name(layout.dtype))
+        self._inputs.append(value)
+        if value.dtype in FLOATS and not self._with_values:
+            return phantom(value, layout)
+        real.check_size(value.elements * layout.dtype.itemsize)
+        self._tracker.bind(copy := real.input_copy(given), value)
+        recorder.watch(copy)
+        return copy
+
+    def _was_a_check(self, recorder: Recorder) -> bool:
+        """Whether the model itself raised, with no product since the last flipped branch."""
+        last = max((branch.position for branch in self.branches if branch.site in self._flipped), default=0)
+        worked = any(type(node.op) is Contract for node in self._builder.nodes[last:])
+        return not (worked or recorder.error or self._builder.doubts)
+
+    def _matters(self, change: state.Change) -> bool:
+        """Pruning and weight normalisation store a weight afresh at each call, which changes nothing."""
+        are_tensors = isinstance(change.before, Tensor) and isinstance(change.after, Tensor)
+        return not (are_tensors and self._tracker.has_seen(change.after)) or (
+            self._tracker.track(change.after).value.role != PARAMETER
+        )
+
+    def _call_again(self, recorder: Recorder, changes: list[state.Change], held: list[Value]) -> tuple[Value, ...]:
+        """The result is the state that one call leaves for the next, beyond what is ``held`` already."""
+        later = LaterCalls(self._builder, recorder, self._layers.modules)
+        later.follow(partial(self._call, recorder), changes, self._inputs)
+        missing = Counter((value.shape, value.dtype) for value in later.kept)
+        missing -= Counter((value.shape, value.dtype) for value in held)
+        return tuple(tensor(*like) for like in missing.elements())
 
 
-def _carried_state(builder: Builder, tracker: Tracker, snapshot: state.Snapshot) -> set[int]:
+def _raise_hidden(recorder: Recorder) -> None:
+    """TorchScript turns every exception into its own, and a model may catch one."""
+    if recorder.needed_values:
+        raise NeedsValues
+    if recorder.bug:
+        raise recorder.bug
+
+
+def _has_written(builder: Builder, tracker: Tracker) -> bool:
+    return not builder.overwritten.keys().isdisjoint(tracker.found)
+
+
+def _carried_state(
+    builder: Builder, tracker: Tracker, snapshot: state.Snapshot, changes: list[state.Change]
+) -> set[int]:
     """The model's tensors that looked like constants, but that the pass has filled or replaced with activations."""
-    found: set[int] = set()
     written = [tracker.found[value] for value in builder.overwritten.keys() & tracker.found.keys()]
-    found.update(id(held) for held in written if tracker.is_activation(held))
-    if builder.worked_offline:
-        for before, after in snapshot.replaced():
-            if any(map(tracker.is_activation, tensors_in(after))):
-                found.update(id(held) for held in tensors_in(before) if tracker.has_seen(held))
-    return found & snapshot.plain_tensor_ids() if found else found
+    found = {id(held) for held in written if tracker.is_activation(held)}
+    for change in changes:
+        if any(map(tracker.is_activation, tensors_in(change.after))):
+            before = tensors_in(change.before)
+            if any(map(tracker.has_seen, before)):  # a queue is state from end to end
+                found.update(map(id, before))
+    return set(snapshot.plain_tensors(found))
 
 
-def _rejection(builder: Builder, layer: str, inputs: list[Value], error: BaseException) -> str:
-    where = "the model" if layer == ROOT_LAYER else f"layer {layer!r} ({builder.layer_types[layer]})"
+def _rejection(where: str, inputs: list[Value], error: BaseException) -> str:
     given = " and ".join(shape_text(value.shape) for value in inputs[:4]) or "without tensors"
     if isinstance(error, SystemExit):
         status = first_line(error) if error.code else 0
@@ -169,9 +284,3 @@ def _rejection(builder: Builder, layer: str, inputs: list[Value], error: BaseExc
     if not isinstance(error, RuntimeError | ValueError) and str(error):
         reason = f"{type(error).__name__}: {reason}"
     return f"{where} rejects the input {given}: {reason}; give the shape and dtype that the model takes with --input"
-
-
-def _on_values(made_up_input: bool, made_up_weights: bool) -> str:
-    given = "one made-up input" if made_up_input else "the given input"
-    weights = " and made-up weights" if made_up_weights else ""
-    return f"The model looks at values as it runs, so its work may vary; this is the count for {given}{weights}."

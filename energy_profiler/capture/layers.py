@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,7 @@ from energy_profiler.capture.infer import substitute
 from energy_profiler.capture.layout import dtype_name
 from energy_profiler.capture.structure import tensors_in
 from energy_profiler.capture.tracker import Tracker
-from energy_profiler.graph import PARAMETER, ROOT_LAYER
+from energy_profiler.graph import PARAMETER, ROOT_LAYER, Move, Node
 from energy_profiler.lowering.aten.rule import values_in
 from energy_profiler.lowering.builder import Builder
 from energy_profiler.lowering.custom import Rules
@@ -137,9 +137,9 @@ class Layers:
                 if strays.pop(value.storage, None) is not None:
                     builder.add_parameter(node.layer, value.storage.elements, value.storage.dtype)
 
-    def hold_unread_parameters(self, tracker: Tracker) -> None:
-        """A branch that this input did not take is still on the device."""
+    def unread_parameters(self, tracker: Tracker, read: Container[int]) -> Iterator[Node]:
+        """Nodes that keep in flash the parameters whose ids are not in ``read``."""
         for module in self.modules:
-            unread = [p for p in private.own_parameters(module).values() if p is not None and not tracker.has_seen(p)]
+            unread = [p for p in private.own_parameters(module).values() if p is not None and id(p) not in read]
             if values := tuple(tracker.track(p).value for p in unread if type(p) is not _LAZY):
-                self._builder.hold(self.names[id(module)], values)
+                yield Node(Move("hold"), values, (), self.names[id(module)])

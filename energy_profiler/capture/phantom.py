@@ -44,6 +44,7 @@ class Phantom(torch.Tensor):
 
 def phantom(value: Value, layout: Layout) -> Phantom:
     tensor: Phantom = private.make_wrapper(Phantom, layout.shape, layout.strides, dtype=layout.dtype, device=CPU)
+    private.forbid_memory_access(tensor)
     tensor.track = Track(value, layout, False)
     return tensor
 

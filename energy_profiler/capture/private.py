@@ -17,6 +17,9 @@ _PACKED_NAMES = ("_packed_params", "_packed_weight", "param", "_packed_weight_ih
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 make_wrapper = torch.Tensor._make_wrapper_subclass
+# Native code that asks such a tensor for its memory gets an error with these words, and not a null pointer.
+forbid_memory_access: Any = torch._C._set_throw_on_mutable_data_ptr
+NO_MEMORY = "Cannot access data pointer"
 no_torch_function: Any = torch._C._disabled_torch_function_impl
 no_autocast: Any = torch._C._DisableAutocast
 ScriptObject = torch.ScriptObject
@@ -25,6 +28,10 @@ LAYERS_WITH_WEIGHTS = (nn.Linear, nn.modules.conv._ConvNd)
 SET_DATA = "_has_compatible_shallow_copy_type"
 # What `tensor.tolist()` and `tensor.numpy()` dispatch just before they read the data.
 EXPORT_DATA = "resolve_conj"
+# Methods that give Python a tensor's memory, and dispatch nothing.
+ADDRESS_METHODS = ("data_ptr", "untyped_storage", "storage", "__dlpack__", "__reduce_ex__")
+# Python code that lies between a model's line and the operator that it calls.
+TENSOR_METHOD_MODULES = frozenset({"torch._tensor", "torch._ops", "torch.overrides", "torch.utils._device"})
 
 
 class DispatchMode(TorchDispatchMode):

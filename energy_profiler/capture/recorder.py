@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import prod
+from traceback import walk_tb
 from typing import Any
 
 import torch
@@ -12,14 +13,17 @@ from msgspec import Struct
 from torch import Tensor
 
 from energy_profiler.capture import composites, private, shapes
+from energy_profiler.capture.checks import Site
 from energy_profiler.capture.infer import SIZE_AGNOSTIC, NeedsValues, gather, result_layouts, substitute
 from energy_profiler.capture.layers import Layers
 from energy_profiler.capture.layout import Layout, dtype_name, layout_of
-from energy_profiler.capture.outside import FROM_PYTHON, Outside
+from energy_profiler.capture.looks import Looks
+from energy_profiler.capture.outside import FROM_PYTHON, Outside, Watched
 from energy_profiler.capture.phantom import CPU, Phantom, Track, phantom
-from energy_profiler.capture.real import RealTensors, check_indices, check_size
+from energy_profiler.capture.real import OnCpu, RealTensors, check_indices, check_size
 from energy_profiler.capture.state import Snapshot
 from energy_profiler.capture.tracker import Tracker
+from energy_profiler.errors import ProfileError
 from energy_profiler.graph import ACTIVATION, BUFFER, FLOATS, LITERAL, PARAMETER, Value
 from energy_profiler.lowering import aten
 from energy_profiler.lowering.builder import Builder, tensor
@@ -74,7 +78,14 @@ class Recorder(private.DispatchMode):
     """Floating-point activations are phantoms unless ``with_values``. Integers and small constants are real."""
 
     def __init__(
-        self, builder: Builder, tracker: Tracker, layers: Layers, snapshot: Snapshot, rules: Rules, with_values: bool
+        self,
+        builder: Builder,
+        tracker: Tracker,
+        layers: Layers,
+        snapshot: Snapshot,
+        rules: Rules,
+        with_values: bool,
+        flipped: frozenset[Site],
     ) -> None:
         super().__init__()
         self._builder, self._layers, self._snapshot, self._rules = builder, layers, snapshot, rules
@@ -83,7 +94,9 @@ class Recorder(private.DispatchMode):
         self.tracker = tracker
         self.real = RealTensors(self.tracker, snapshot)
         self.outside = Outside(builder)
+        self.looks = Looks(builder, self.outside, flipped)
         self.needed_values = False
+        self.bug: Exception | None = None  # the first of our own, which the model may have caught or reworded
         self.error: Exception | None = None  # the last that an operator raised
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -98,6 +111,8 @@ class Recorder(private.DispatchMode):
             raise
         except Exception as error:
             self.error = error
+            if not (self.bug or _is_about_the_input(error)):
+                self.bug = error
             raise
 
     def _record(self, call: _Call, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -120,10 +135,12 @@ class Recorder(private.DispatchMode):
 
         reads_values = call.reads_values or (op.name == "index" and _has_mask(tracks[1:]))
         if self._with_values or (has_data and (reads_values or op.is_view or _small(tracks, role)) and not op.is_fill):
-            self.outside.has_seen_values |= reads_values and role == ACTIVATION
             if not (reads_values or op.is_view) and (self._with_values or _may_grow(tracks)):
                 self._check_size(call, args, kwargs, key)
-            return self._compute(call, args, kwargs, values, named, role)
+            result = self._compute(call, args, kwargs, values, named, role)
+            if reads_values:
+                return self.looks.note(op.name, values, [track.value for track in tracks], role, result)
+            return result
         if reads_values or not (call.plain or self._can_skip(call, args)):
             raise NeedsValues
 
@@ -143,9 +160,10 @@ class Recorder(private.DispatchMode):
             start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
             check_size(int(8 * (stop - start) / (step or 1)))
         elif call.plain and (call.op.is_fill or call.op.name in SIZE_AGNOSTIC or call.op.name in shapes.RULES):
-            with suppress(NeedsValues, RuntimeError, IndexError):
-                results = self._infer(call, args, kwargs, key)
-                check_size(sum(layout.elements * layout.dtype.itemsize for layout in results.layouts))
+            layouts = []
+            with suppress(NeedsValues, Exception):
+                layouts = self._infer(call, args, kwargs, key).layouts
+            check_size(sum(layout.elements * layout.dtype.itemsize for layout in layouts))
 
     def _can_skip(self, call: _Call, args: Any) -> bool:
         """Whether shapes alone can stand in for one of the special cases."""
@@ -208,7 +226,13 @@ class Recorder(private.DispatchMode):
                 self.tracker.bind(item, value)
             elif self.tracker.track(item).value.shape != value.shape or op.name in ("resize", "set"):
                 self.tracker.bind(item, value)
+            if value.role == ACTIVATION and not targets:
+                self.watch(item)
         return result
+
+    def watch(self, activation: Tensor) -> None:
+        if type(activation) is Tensor and not self._with_values and not activation.is_quantized:
+            activation.__class__ = Watched
 
     def _compute_writes(
         self, op: aten.Operator, args: Any, values: list[Any], named: dict[str, Any], role: int, targets: list[Tensor]
@@ -228,6 +252,8 @@ class Recorder(private.DispatchMode):
         role: int,
     ) -> Any:
         builder = self._builder
+        if role < ACTIVATION and self.outside.has_numbers and self.outside.take_back(op, values):
+            role = ACTIVATION
         if self._rules.operators and op.full_name in self._rules.operators:
             return self._rules.lower(builder, op.full_name, [*values, *named.values()], like)
         if op.has_weights and (owner := self._layers.layer_of_weights(args)):
@@ -273,6 +299,19 @@ class Recorder(private.DispatchMode):
             role = PARAMETER if isinstance(target, torch.nn.Parameter) else BUFFER
             self.tracker.bind(target, tensor(after.shape, after.dtype, role), layout=layout_of(source))
         return bool(func(*args))
+
+
+# These run PyTorch's kernels, or stand in for their checks.
+_JUDGES = frozenset(
+    function.__code__
+    for function in (OnCpu.call, result_layouts, private.decompose, Recorder._run_composite, Recorder._query)
+)
+
+
+def _is_about_the_input(error: Exception) -> bool:
+    """Anything else that goes wrong while an operator is recorded is a bug of ours."""
+    passed = (frame.f_code for frame, _ in walk_tb(error.__traceback__))
+    return isinstance(error, ProfileError | shapes.Rejected | RecursionError) or not _JUDGES.isdisjoint(passed)
 
 
 def _describe(func: Any) -> _Call:

@@ -1,24 +1,26 @@
-"""Puts a model back as it was before a forward pass."""
+"""Tells what a forward pass changed in a model, and puts it back."""
 
 from __future__ import annotations
 
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, partial
 from itertools import chain
-from operator import is_
-from types import SimpleNamespace
-from typing import Any
+from operator import is_, length_hint
+from types import BuiltinMethodType, FunctionType, MethodType, SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy
 import torch
 from torch import Tensor, nn
 
-from energy_profiler.capture import private
+from energy_profiler.capture import places, private
+from energy_profiler.capture.generators import Generators
+from energy_profiler.capture.places import Place
 
 # A module's own caches are near and small. Past these limits lie trainers and data sets.
-_MAX_DEPTH = 4
+_MAX_DEPTH = 8
 _MAX_ITEMS = 10_000
 _MAX_ARRAY_BYTES = 2**20
 
@@ -37,15 +39,35 @@ def holds_state(kind: Any) -> bool:
 _SKIPPED = frozenset({int, float, bool, str, type(None)})
 _DICTS = frozenset({dict, OrderedDict, defaultdict, Counter})
 _CONTAINERS = _DICTS | {set, list, deque}
+_NUMBERS = (int, float)
 _PARAMETER = nn.Parameter
 _Part = Callable[[Any], Iterable[Any]]  # a container's items, keys or values
 _flatten = chain.from_iterable
 
 
-class Snapshot:
-    """The attributes of modules, the containers and plain objects in them, and tensors about to change."""
+class Change(NamedTuple):
+    place: Place
+    before: Any
+    after: Any
+    is_outside: bool = False  # in a class attribute, a global or a closure
+    is_hidden: bool = False  # a number that TorchScript works on
 
-    def __init__(self, modules: list[nn.Module]) -> None:
+
+class Snapshot:
+    """The attributes of modules, the containers and plain objects in them, and tensors about to change.
+
+    ``outside`` is a snapshot of the variables around the model's code. Of those, ``restore`` puts back only generators.
+    """
+
+    def __init__(self, modules: list[nn.Module], variables: Iterable[Place] = ()) -> None:
+        self._places = [(place, place.get()) for place in variables]
+        self._script_places: list[tuple[Place, Any]] = []
+        self._arrays: list[tuple[Any, Any]] = []
+        self._iterators: list[Any] = []
+        self._functions: list[FunctionType] = []
+        self._marked: list[dict[str, Any]] = []
+        self.generators = Generators()
+        self.shared_generators = Generators()  # the process's, which whoever sets them puts back
         self._empty: list[Any] = []
         self._dicts: dict[int, dict[Any, Any]] = {}
         self._collections: dict[int, Any] = {}
@@ -55,7 +77,7 @@ class Snapshot:
         self._storages: dict[int, tuple[torch.UntypedStorage, torch.UntypedStorage]] = {}
         self._modules, self._classes, self._attributes = modules, list(map(type, modules)), list(map(vars, modules))
         skipped = {*_SKIPPED, *self._classes}
-        level = list(_flatten(map(dict.values, self._attributes)))
+        level = [*_flatten(map(dict.values, self._attributes)), *(held for _, held in self._places)]
         for depth in reversed(range(_MAX_DEPTH + 1)):
             level = self._sort(level, depth, skipped)
             if not level:
@@ -65,8 +87,13 @@ class Snapshot:
         self._requires_grad = [tensor.requires_grad for tensor in self._leaves]
         for module, attributes in zip(modules, self._attributes, strict=True):
             if "_c" in attributes and isinstance(module, torch.jit.ScriptModule):
-                self._undo += [partial(setattr, module, *item) for item in private.script_attributes(module).items()]
+                held = private.script_attributes(module).items()
+                self._script_places += [(places.attribute(module, name), item) for name, item in held]
             object.__setattr__(module, "__dict__", attributes.copy())
+        if modules:
+            around = (*map(places.of_class, set(self._classes)), *map(places.of_function, self._functions))
+            self.outside = Snapshot([], _flatten(around))
+            self.generators.include(self.outside.generators)
 
     def _sort(self, items: list[Any], depth: int, skipped: set[Any]) -> list[Any]:
         """Note each item that could change. The result is what those hold."""
@@ -93,25 +120,72 @@ class Snapshot:
                     empty.append(attributes)
             elif kind is numpy.ndarray:
                 if item.flags.writeable and item.nbytes <= _MAX_ARRAY_BYTES:
-                    self._undo.append(partial(numpy.copyto, item, item.copy()))
+                    self._arrays.append((item, item.copy()))
             elif kind is torch.Generator:
                 self._undo.append(partial(item.set_state, item.get_state()))
-            elif depth and holds_state(kind) and kind.__dictoffset__:
-                inside.append(item.__dict__)
+            elif kind is FunctionType:
+                if depth == _MAX_DEPTH:  # an attribute; what a hook keeps is not the model's
+                    self._functions.append(item)
+            elif kind is MethodType or kind is BuiltinMethodType:
+                self.generators.add(item.__self__)
+            elif kind is partial:
+                inside += (item.func, *item.args, *item.keywords.values())
+            elif self.generators.add(item):
+                continue
+            elif kind.__module__ == "itertools" or (kind.__module__ == "builtins" and hasattr(kind, "__next__")):
+                self._iterators.append((item, _position(item)))
+            elif depth and holds_state(kind):
+                if kind.__dictoffset__:
+                    inside.append(item.__dict__)
+                for place in places.slots(item) if hasattr(kind, "__slots__") else ():
+                    self._places.append((place, held := place.get()))
+                    inside.append(held)
         return inside
 
-    def plain_tensor_ids(self) -> set[int]:
-        """Those of the model's buffers and tensor attributes."""
-        return {id(tensor) for tensor in self._leaves if type(tensor) is Tensor}
+    def has_drawn(self) -> bool:
+        """Whether a Python or NumPy generator has moved on."""
+        return self.generators.were_drawn_from() or self.shared_generators.were_drawn_from()
 
-    def replaced(self) -> Iterator[tuple[Any, Any]]:
-        """What attributes and containers held before, beside what they hold now, where those differ."""
-        dicts = zip(map(vars, self._modules), self._attributes, strict=True)
-        for now, before in chain(dicts, self._changed_dicts()):
-            if not all(map(is_, before.values(), map(now.get, before))):
-                yield from ((old, now[key]) for key, old in before.items() if now.get(key, old) is not old)
-        for now, before in self._changed_collections():
-            yield list(before), list(now)
+    def plain_tensors(self, ids: Collection[int]) -> dict[int, Tensor]:
+        """The model's buffers and tensor attributes that have these ids."""
+        return {id(item): item for item in self._leaves if id(item) in ids and type(item) is Tensor} if ids else {}
+
+    def mark(self) -> None:
+        """``changes`` starts from here for the modules' own attributes, which leaves out the switch to evaluation."""
+        self._marked = list(map(dict.copy, map(vars, self._modules)))
+
+    def changes(self) -> list[Change]:
+        return [*self._changes(), *(change._replace(is_outside=True) for change in self.outside._changes())]
+
+    def _changes(self) -> Iterator[Change]:
+        attributes = _changed(list(map(vars, self._modules)), self._marked, dict.values)
+        owners = {id(vars(module)): module for module in self._modules} if attributes else {}
+        filled = [(now, type(now)()) for now in filter(None, self._empty)]
+        for now, before in attributes + self._changed_dicts() + self._changed_collections() + filled:
+            keys = now if isinstance(now, dict) else range(len(now)) if isinstance(now, list) else ()
+            olds = before if isinstance(now, dict) else dict(enumerate(before))
+            for key in keys:
+                if not _is_same(olds.get(key), now[key]) and (isinstance(now, dict) or isinstance(now[key], _NUMBERS)):
+                    place = places.own_attribute(owners[id(now)], key) if id(now) in owners else places.entry(now, key)
+                    yield Change(place, olds.get(key), now[key])
+            if not isinstance(now, dict) or len(now) != len(before):
+                yield Change(self._place_of(now), list(before), list(now))
+        for place, before in self._places:
+            if not _is_same(before, place.get()):
+                yield Change(place, before, place.get())
+        for place, before in self._script_places:
+            if place.name != "training" and not _is_same(before, after := place.get()):
+                yield Change(place, before, after, is_hidden=type(after) in _NUMBERS)
+        moved = [now for now, before in self._arrays if now.tobytes() != before.tobytes()]
+        for now in moved + [now for now, before in self._iterators if _position(now) != before]:
+            yield Change(self._place_of(now), now, now)
+
+    def _place_of(self, held: Any) -> Place:
+        """Where a container is kept, to name it."""
+        holders = (*map(vars, self._modules), *self._dicts.values())
+        entries = (places.entry(holder, key) for holder in holders for key, item in holder.items() if item is held)
+        variables = (place for place, item in self._places if item is held)
+        return next(chain(entries, variables), places.entry({"state": held}, "state"))
 
     def _changed_dicts(self) -> list[tuple[Any, Any]]:
         return _changed(list(self._dicts.values()), self._dict_copies, iter, dict.values)
@@ -145,8 +219,35 @@ class Snapshot:
         for tensor, requires_grad in zip(self._leaves, self._requires_grad, strict=True):
             if tensor.requires_grad != requires_grad:
                 tensor.requires_grad = requires_grad
+        for place, before in self._places:
+            if place.get() is not before:
+                place.set(before)
+        for place, before in self._script_places:
+            place.set(before)
+        for array, before in self._arrays:
+            numpy.copyto(array, before)
+        self.generators.restore()
         for undo in self._undo:
             undo()
+
+
+def _is_same(before: Any, after: Any) -> bool:
+    if isinstance(before, _NUMBERS) and isinstance(after, _NUMBERS):
+        return bool(before.real == after.real)
+    if type(before) is type(after) and isinstance(before, tuple | list | str):
+        return len(before) == len(after) and (
+            before == after if type(before) is str else all(map(_is_same, before, after))
+        )
+    return before is after
+
+
+def _position(iterator: Any) -> Any:
+    """As much as an iterator shows of how far it has got. One that shows nothing never equals its earlier self."""
+    if frame := getattr(iterator, "gi_frame", None):
+        return object() if iterator.gi_suspended else frame.f_lasti
+    if type(iterator).__name__ == "count":
+        return repr(iterator)
+    return length_hint(iterator) if hasattr(iterator, "__length_hint__") else object()
 
 
 def _changed(containers: list[Any], copies: list[Any], *parts: _Part) -> list[tuple[Any, Any]]:

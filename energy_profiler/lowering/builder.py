@@ -49,7 +49,6 @@ class Builder:
         self._parameters: dict[str, tuple[int, int]] = {}
         self.aliased: dict[Value, Value] = {}
         self.overwritten: dict[Value, Value] = {}
-        self.worked_offline = False  # whether any arithmetic was done on stored constants alone
         self._offline_macs: Counter[str] = Counter()
 
     def add_parameter(self, layer: str, elements: int, dtype: str) -> None:
@@ -61,6 +60,11 @@ class Builder:
 
     def doubt(self, code: Code, text: str) -> None:
         self.doubts[Doubt(code, text)] = None
+
+    def place(self, layer: str | None = None) -> str:
+        """A layer as a sentence names it; by default, the one that is running."""
+        layer = layer or self.layer
+        return "the model" if layer == ROOT_LAYER else f"layer {layer!r} ({self.layer_types[layer]})"
 
     def emit(self, op: Op, inputs: tuple[Value, ...], shape: Shape, dtype: str, role: int = LITERAL) -> Value:
         """Add an operator with one output, whose role is at least ``role``."""
@@ -77,10 +81,6 @@ class Builder:
     def list_unseen(self, what: str) -> None:
         """List work that could not be watched."""
         self._append(Node(Unknown(what), (), (), self.layer))
-
-    def hold(self, layer: str, constants: tuple[Value, ...]) -> None:
-        """Keep constants in flash that this inference does not read."""
-        self._append(Node(Move("hold"), constants, (), layer))
 
     def emit_many(self, op: Op, inputs: tuple[Value, ...], like: Iterable[Value]) -> tuple[Value, ...]:
         """Add an operator whose outputs have the shapes and dtypes of ``like``."""

@@ -99,7 +99,6 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
         results += _by_products(results[0], out[len(results) :])
 
     if role < ACTIVATION:
-        builder.worked_offline |= role > LITERAL and not op.is_view
         results = _as_constants(op, args, kwargs, results)
     if op.is_view:
         for result, source in zip(results, cycle(values_in(args[:1]))):
