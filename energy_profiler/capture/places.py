@@ -57,7 +57,8 @@ def _named_by(functions: Iterable[Any], classes: list[type]) -> tuple[Place, ...
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         found = [(cell, attribute(cell, "cell_contents")._replace(name=name)) for name, cell in cells]
         for name in code.co_names:
-            found += [(base, attribute(base, name)) for base in classes if name in vars(base)]
+            owners = (base for base in classes if name in vars(base) and not name.startswith("__"))
+            found += [(base, attribute(base, name)._replace(get=partial(vars(base).get, name))) for base in owners]
             found += [(scope, entry(scope, name)._replace(get=partial(scope.get, name)))] if name in scope else []
         for holder, place in found:
             try:
