@@ -82,6 +82,10 @@ class Builder:
         """List work that could not be watched."""
         self._append(Node(Unknown(what), (), (), self.layer))
 
+    def hold(self, layer: str, constants: tuple[Value, ...]) -> None:
+        """Keep constants in flash that this inference does not read."""
+        self._append(Node(Move("hold"), constants, (), layer))
+
     def emit_many(self, op: Op, inputs: tuple[Value, ...], like: Iterable[Value]) -> tuple[Value, ...]:
         """Add an operator whose outputs have the shapes and dtypes of ``like``."""
         role = max((LITERAL, *(value.role for value in inputs)))
