@@ -25,7 +25,7 @@ def entry(holder: Any, key: Any) -> Place:
     return Place(str(key), partial(holder.__getitem__, key), partial(holder.__setitem__, key))
 
 
-def own_attribute(holder: Any, name: str) -> Place:
+def own_attribute(holder: Any, name: Any) -> Place:
     """In whichever ``__dict__`` the holder has at the time, without its ``__setattr__``."""
     return Place(name, lambda: vars(holder)[name], lambda item: vars(holder).update({name: item}))
 
