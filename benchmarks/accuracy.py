@@ -14,10 +14,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import energy_profiler as ep
-from energy_profiler.calibrate import host, job
-from energy_profiler.calibrate.measurements import read_measurements
 from energy_profiler.cli.streams import progress
-from energy_profiler.render import calibration_layout, markdown
+from energy_profiler.jobs.calibrate import host, job
+from energy_profiler.jobs.calibrate.measurements import read_measurements
+from energy_profiler.render.backends import markdown
+from energy_profiler.render.views import calibration_layout
 
 ROOT = Path(__file__).parents[1]
 UNTIMED = """alexnet vgg11 resnet18 resnet50 resnext50_32x4d densenet121 squeezenet1_1 shufflenet_v2_x1_0 mobilenet_v2

@@ -31,7 +31,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import energy_profiler as ep
 from energy_profiler.capture.arguments import own_inputs
 from energy_profiler.errors import first_line
-from energy_profiler.inputs import Input, shape_text
+from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.readers import open_model
 
 # A model, and its --input where the architecture has no size of its own.

@@ -10,15 +10,15 @@ from functools import partial
 from torch import nn
 
 import energy_profiler as ep
-from energy_profiler.budget.baselines import baseline_text
 from energy_profiler.capture.live import trace_module
-from energy_profiler.changes import layer_changes
+from energy_profiler.cost.price import price
 from energy_profiler.hardware import load_hardware
+from energy_profiler.jobs.check.baselines import baseline_text
 from energy_profiler.lowering.custom import Rules
 from energy_profiler.nn import Adder2d
 from energy_profiler.passes import deploy, what_if
-from energy_profiler.price import price
 from energy_profiler.render import render
+from energy_profiler.report.changes import layer_changes
 
 SHAPE = (1, 8, 16, 16)
 BLOCKS = (200, 2000)  # of six layers each

@@ -1,13 +1,13 @@
 """What one inference of a neural network costs on a small device, layer by layer."""
 
 from energy_profiler.api import profile, profile_each
-from energy_profiler.battery import battery_life
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import Work
-from energy_profiler.link import edge_or_server
+from energy_profiler.ir.graph import Work
+from energy_profiler.jobs.sweep.frame import plot_sweep, sweep
 from energy_profiler.lowering.custom import Call
 from energy_profiler.report import Report
-from energy_profiler.sweeping.frame import plot_sweep, sweep
+from energy_profiler.report.battery import battery_life
+from energy_profiler.report.link import edge_or_server
 
 __all__ = [
     "Call",

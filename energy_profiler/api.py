@@ -9,19 +9,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from energy_profiler.common.lock import ONE_AT_A_TIME
+from energy_profiler.cost.price import price
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import expand_targets, load_hardware
+from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.custom import Rules, UserRule
 from energy_profiler.passes import deploy
 from energy_profiler.passes.dtypes import network_dtypes
 from energy_profiler.passes.what_if import apply, combined
-from energy_profiler.price import price
 from energy_profiler.readers import open_model
 from energy_profiler.readers.declared import trace_graph
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
 from energy_profiler.report import Report
-from energy_profiler.traced import Traced
-from energy_profiler.turns import ONE_AT_A_TIME
 
 HardwareSpec = str | os.PathLike[str]
 

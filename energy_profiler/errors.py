@@ -1,5 +1,7 @@
 """The errors that users see. Only a ProfileError is about their input; any other exception is a bug of ours."""
 
+from collections.abc import Collection
+from difflib import get_close_matches
 from pathlib import Path
 from traceback import walk_tb
 
@@ -39,3 +41,12 @@ def first_line(error: BaseException) -> str:
     """Someone else's exception, cut to fit inside a one-line message."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(". ")[:300] if lines else type(error).__name__
+
+
+def suggest(word: str, choices: Collection[str]) -> str:
+    nearest = get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean {nearest[0]}? Otherwise " if nearest else ""
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())

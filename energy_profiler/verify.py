@@ -9,7 +9,6 @@ import torch
 from msgspec import Struct
 from torch import Tensor, nn
 
-from energy_profiler import count
 from energy_profiler.capture import arguments, private, real, state
 from energy_profiler.capture.arguments import Arguments
 from energy_profiler.capture.borrow import borrowed, evaluation_mode
@@ -17,12 +16,13 @@ from energy_profiler.capture.infer import gather
 from energy_profiler.capture.layers import Layers
 from energy_profiler.capture.structure import map_tensors, tensors_in
 from energy_profiler.errors import first_line
-from energy_profiler.graph import ROOT_LAYER, Graph, Node, byte_size
-from energy_profiler.inputs import Input
+from energy_profiler.ir import count
+from energy_profiler.ir.builder import Builder
+from energy_profiler.ir.graph import ROOT_LAYER, Graph, Node, byte_size
+from energy_profiler.ir.inputs import Input
+from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.aten import operator, products
-from energy_profiler.lowering.builder import Builder
 from energy_profiler.report import LayerCheck, Reason, Verification
-from energy_profiler.traced import Traced
 
 # fvcore's names for the operators that it counts in MACs.
 _PRODUCTS = frozenset({"conv", "linear", "addmm", "mm", "bmm", "matmul", "einsum"})

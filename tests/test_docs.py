@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from folders import ROOT
 from tflite_files import TFLiteFile
 
 from energy_profiler.cli.dispatch import run
 from energy_profiler.zoo import cnnlight
 
-ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 EXAMPLES = [
     pytest.param(code, id=f"{page.name}-{number}")

@@ -2,15 +2,15 @@
 
 import json
 import runpy
-from pathlib import Path
 
 import pytest
+from folders import ROOT
 from msgspec.structs import replace
 
 import energy_profiler as ep
-from energy_profiler.inputs import Input
+from energy_profiler.ir.inputs import Input
 
-exactness = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "exactness.py"))
+exactness = runpy.run_path(str(ROOT / "benchmarks" / "exactness.py"))
 check = exactness["check"]
 
 

@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from folders import ROOT
 
-REPORTS = Path(__file__).parents[1] / "reports"
+REPORTS = ROOT / "reports"
 COMMANDS = [
     line for line in (REPORTS / "README.md").read_text("utf-8").splitlines() if line.startswith("energy-profile ")
 ]

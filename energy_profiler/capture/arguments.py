@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from energy_profiler.capture import private
 from energy_profiler.capture.structure import map_tensors, tensors_in
-from energy_profiler.inputs import Input, as_inputs
+from energy_profiler.ir.inputs import Input, as_inputs
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

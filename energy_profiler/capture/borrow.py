@@ -14,7 +14,7 @@ from energy_profiler.capture import private
 from energy_profiler.capture.generators import Generators
 from energy_profiler.capture.phantom import CPU
 from energy_profiler.capture.state import Snapshot
-from energy_profiler.turns import ONE_AT_A_TIME
+from energy_profiler.common.lock import ONE_AT_A_TIME
 
 _UNUSUAL = (nn.DataParallel, nn.RNNBase, nn.modules.lazy.LazyModuleMixin)
 

@@ -19,9 +19,9 @@ from energy_profiler.capture.checks import Site
 from energy_profiler.capture.effort import effort_of
 from energy_profiler.capture.infer import NeedsValues
 from energy_profiler.capture.looks import Branch
-from energy_profiler.doubts import Code, Doubt
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import Graph, Node
+from energy_profiler.ir.doubts import Code, Doubt
+from energy_profiler.ir.graph import Graph, Node
 
 _MAX_OTHER_PATHS = 16
 _MAX_DOUBTS_OF_A_KIND = 3

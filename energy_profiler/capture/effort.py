@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from energy_profiler.graph import PARAMETER, Contract, Move, Node, Unknown, View
+from energy_profiler.ir.graph import PARAMETER, Contract, Move, Node, Unknown, View
 
 # Applying a padding mask or skipping it changes the work around the products by less than this share of the whole.
 _MASKING = 0.1

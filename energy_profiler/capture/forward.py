@@ -27,11 +27,11 @@ from energy_profiler.capture.recorder import Recorder
 from energy_profiler.capture.shapes import Rejected
 from energy_profiler.capture.structure import map_tensors, tensors_in
 from energy_profiler.capture.tracker import Tracker
-from energy_profiler.doubts import Code
 from energy_profiler.errors import ProfileError, first_line
-from energy_profiler.graph import ACTIVATION, FLOATS, PARAMETER, Contract, Graph, Node, Value
-from energy_profiler.inputs import Input, shape_text
-from energy_profiler.lowering.builder import Builder, TooLarge, tensor
+from energy_profiler.ir.builder import Builder, TooLarge, tensor
+from energy_profiler.ir.doubts import Code
+from energy_profiler.ir.graph import ACTIVATION, FLOATS, PARAMETER, Contract, Graph, Node, Value
+from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.lowering.custom import Rules
 
 _NO_PATH = "no output is computed from the input in PyTorch, so the work that makes them is not counted"

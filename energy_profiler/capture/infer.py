@@ -14,8 +14,8 @@ from energy_profiler.capture import shapes
 from energy_profiler.capture.layout import Layout, dense, layout_of
 from energy_profiler.capture.shapes import Rejected
 from energy_profiler.errors import first_line
-from energy_profiler.graph import Shape
-from energy_profiler.inputs import shape_text
+from energy_profiler.ir.graph import Shape
+from energy_profiler.ir.inputs import shape_text
 from energy_profiler.lowering.aten import Operator, pointwise
 
 # The most input elements for which running a kernel on zeros beats the meta device's Python.

@@ -16,10 +16,10 @@ from energy_profiler.capture.places import Place
 from energy_profiler.capture.recorder import Recorder
 from energy_profiler.capture.state import Change, Snapshot
 from energy_profiler.capture.structure import tensors_in
-from energy_profiler.doubts import Code
 from energy_profiler.errors import ProfileError, first_line
-from energy_profiler.graph import PARAMETER, Value
-from energy_profiler.lowering.builder import Builder, TooLarge
+from energy_profiler.ir.builder import Builder, TooLarge
+from energy_profiler.ir.doubts import Code
+from energy_profiler.ir.graph import PARAMETER, Value
 
 _LATER_CALLS = 3
 _DRAWS = "the model draws from a Python or NumPy generator at each call, and another draw may make it cost more"

@@ -17,9 +17,9 @@ from energy_profiler.capture.infer import substitute
 from energy_profiler.capture.layout import dtype_name
 from energy_profiler.capture.structure import tensors_in
 from energy_profiler.capture.tracker import Tracker
-from energy_profiler.graph import PARAMETER, ROOT_LAYER, Move, Node
+from energy_profiler.ir.builder import Builder
+from energy_profiler.ir.graph import PARAMETER, ROOT_LAYER, Move, Node
 from energy_profiler.lowering.aten.rule import values_in
-from energy_profiler.lowering.builder import Builder
 from energy_profiler.lowering.custom import Rules
 
 # Children that are only a way to store their parent's weights.

@@ -9,7 +9,7 @@ from math import prod
 import torch
 from msgspec import Struct
 
-from energy_profiler.graph import DTYPE_BITS, Shape
+from energy_profiler.ir.graph import DTYPE_BITS, Shape
 
 _STRIDED = torch.strided
 

@@ -13,10 +13,10 @@ from energy_profiler.capture import arguments
 from energy_profiler.capture.arguments import Arguments
 from energy_profiler.capture.forward import InputRejected, capture
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import Graph
-from energy_profiler.inputs import Input, other_sizes
+from energy_profiler.ir.graph import Graph
+from energy_profiler.ir.inputs import Input, other_sizes
+from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.custom import Rules
-from energy_profiler.traced import Traced
 
 
 def trace_module(

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from energy_profiler.capture.checks import Site, current_site
 from energy_profiler.capture.outside import Outside
-from energy_profiler.doubts import Code, Doubt
-from energy_profiler.graph import ACTIVATION, BUFFER, FLOATS, Value
-from energy_profiler.lowering.builder import Builder, TooLarge
+from energy_profiler.ir.builder import Builder, TooLarge
+from energy_profiler.ir.doubts import Code, Doubt
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, FLOATS, Value
 
 _MAX_VISITS = 64
 _TESTS = frozenset({"is_nonzero", "equal", "allclose"})

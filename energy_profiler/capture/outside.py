@@ -11,10 +11,10 @@ from torch.overrides import TorchFunctionMode
 from energy_profiler.capture import private
 from energy_profiler.capture.checks import current_site
 from energy_profiler.capture.phantom import Track
-from energy_profiler.doubts import Code
-from energy_profiler.graph import ACTIVATION, BLANK, FLOATS, PARAMETER, Move, Unknown, Value
+from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.doubts import Code
+from energy_profiler.ir.graph import ACTIVATION, BLANK, FLOATS, PARAMETER, Move, Unknown, Value
 from energy_profiler.lowering.aten import Operator, pointwise, products
-from energy_profiler.lowering.builder import Builder, tensor
 
 FROM_PYTHON = ("lift_fresh", "full", "new_full", "full_like", "scalar_tensor")
 

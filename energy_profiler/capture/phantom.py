@@ -10,7 +10,7 @@ from msgspec import Struct
 from energy_profiler.capture import private
 from energy_profiler.capture.infer import NeedsValues
 from energy_profiler.capture.layout import Layout
-from energy_profiler.graph import Value
+from energy_profiler.ir.graph import Value
 
 
 class Track(Struct, gc=False):

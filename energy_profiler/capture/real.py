@@ -14,9 +14,9 @@ from energy_profiler.capture.phantom import CPU
 from energy_profiler.capture.shapes import Rejected
 from energy_profiler.capture.state import Snapshot
 from energy_profiler.capture.tracker import Tracker
-from energy_profiler.inputs import Input
+from energy_profiler.ir.builder import TooLarge
+from energy_profiler.ir.inputs import Input
 from energy_profiler.lowering.aten import Operator
-from energy_profiler.lowering.builder import TooLarge
 
 MAX_REAL_BYTES = 4 * 2**30
 

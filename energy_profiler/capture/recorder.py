@@ -24,9 +24,9 @@ from energy_profiler.capture.real import OnCpu, RealTensors, check_indices, chec
 from energy_profiler.capture.state import Snapshot
 from energy_profiler.capture.tracker import Tracker
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import ACTIVATION, BUFFER, FLOATS, LITERAL, PARAMETER, Value
+from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, FLOATS, LITERAL, PARAMETER, Value
 from energy_profiler.lowering import aten
-from energy_profiler.lowering.builder import Builder, tensor
 from energy_profiler.lowering.custom import Rules
 
 # Floating-point work on larger tensors is not done for real unless the model needs it. Masks and tables

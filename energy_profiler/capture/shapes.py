@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from energy_profiler.capture.layout import Layout, dense, dtype_name
-from energy_profiler.inputs import shape_text
+from energy_profiler.ir.inputs import shape_text
 from energy_profiler.lowering.aten.rule import per_axis
 from energy_profiler.lowering.contractions import broadcast, stretches
 

@@ -8,8 +8,8 @@ from torch import nn
 from energy_profiler.capture.arguments import first_weighted, image_channels
 from energy_profiler.capture.forward import InputRejected
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import Graph, Shape
-from energy_profiler.inputs import ASSUMED_SIDE, COMMON_SIDES, Input
+from energy_profiler.ir.graph import Graph, Shape
+from energy_profiler.ir.inputs import ASSUMED_SIDE, COMMON_SIDES, Input
 
 _LARGEST_SIDE = 640
 _LIKELY_SIDES = (224, 32, 28, 64, 96, 112, 128, 160, 192, 227, 256, 299, 384)

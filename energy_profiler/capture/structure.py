@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from energy_profiler.capture.state import holds_state
-from energy_profiler.inputs import Input
+from energy_profiler.ir.inputs import Input
 
 _LEAVES = (Tensor, Input)
 

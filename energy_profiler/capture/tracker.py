@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from energy_profiler.capture import private
 from energy_profiler.capture.layout import Layout, dtype_name, layout_of
 from energy_profiler.capture.phantom import CPU, Phantom, Track
-from energy_profiler.graph import ACTIVATION, BUFFER, PARAMETER, Value
+from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Value
 from energy_profiler.lowering.aten import Packed
-from energy_profiler.lowering.builder import Builder, tensor
 
 _PLAIN = frozenset({int, str, type(None), torch.dtype, torch.layout, torch.memory_format})
 _PARAMETER = nn.Parameter

@@ -49,12 +49,13 @@ def calibrate(
     if not many:
         Destination(str(output), "table", [str(table)])
 
-    from energy_profiler.calibrate import job
-    from energy_profiler.calibrate.document import replaced, with_fit
-    from energy_profiler.calibrate.measurements import read_measurements
-    from energy_profiler.hardware import load_facts, read_text, with_line_ends_of
-    from energy_profiler.render import calibration_layout
+    from energy_profiler.common.text_files import read_text, with_line_ends_of
+    from energy_profiler.hardware import load_facts
+    from energy_profiler.jobs.calibrate import job
+    from energy_profiler.jobs.calibrate.document import replaced, with_fit
+    from energy_profiler.jobs.calibrate.measurements import read_measurements
     from energy_profiler.render.formats import Subject
+    from energy_profiler.render.views import calibration_layout
 
     rows = read_measurements(table) if table else []
     targets = {row.target for row in rows}

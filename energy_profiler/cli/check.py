@@ -15,8 +15,8 @@ from energy_profiler.cli.streams import progress, say, stdout_to_stderr
 from energy_profiler.errors import ProfileError
 
 if TYPE_CHECKING:
-    from energy_profiler.budget.config import Job
-    from energy_profiler.checking import Profiled
+    from energy_profiler.jobs.check.config import Job
+    from energy_profiler.jobs.check.run import Profiled
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,10 @@ def check(
       energy-profile check --init
       energy-profile check -o results.xml
     """
-    from energy_profiler.budget.config import find_config
-    from energy_profiler.budget.gate import EXIT_STATUS
-    from energy_profiler.checking import verdicts
-    from energy_profiler.render import check_layout
+    from energy_profiler.jobs.check.config import find_config
+    from energy_profiler.jobs.check.run import verdicts
+    from energy_profiler.render.views import check_layout
+    from energy_profiler.report.gate import EXIT_STATUS
 
     if init:
         if budget != BudgetOptions() or output != OutputOptions() or summary:
@@ -103,8 +103,8 @@ def _jobs(
     models: list[str], options: ModelOptions, given: BudgetOptions, config: Path | None
 ) -> "tuple[list[Job], list[Job]]":
     """From the command line if it sets a budget, else from the config. Second, those of the config that are left."""
-    from energy_profiler.budget.config import find_config, read_jobs
-    from energy_profiler.budget.limits import Accepted, Budget, parse_assignment
+    from energy_profiler.jobs.check.config import find_config, read_jobs
+    from energy_profiler.report.limits import Accepted, Budget, parse_assignment
 
     if given != BudgetOptions() or options != ModelOptions():
         if config or not models:
@@ -128,7 +128,7 @@ def _jobs(
 
 def _jobs_nearby() -> "list[Job]":
     """The project's own, whose files an output must spare even when the command line sets the budget."""
-    from energy_profiler.budget.config import find_config, read_jobs
+    from energy_profiler.jobs.check.config import find_config, read_jobs
 
     with suppress(ProfileError):
         return read_jobs(path) if (path := find_config()) else []
@@ -143,9 +143,9 @@ def _keep_off_baselines(outputs: list[str | Path | None], jobs: "list[Job]") -> 
 
 
 def _named_jobs(models: list[str], options: ModelOptions, budget: Any, baseline: Path | None) -> "list[Job]":
-    from energy_profiler.budget.config import Job
-    from energy_profiler.budget.paths import expand, plain
     from energy_profiler.hardware import load_hardware
+    from energy_profiler.jobs.check.config import Job
+    from energy_profiler.jobs.check.paths import expand, plain
 
     budgets = dict.fromkeys(options.targets, budget)
     for target in budgets:
@@ -157,15 +157,15 @@ def _named_jobs(models: list[str], options: ModelOptions, budget: Any, baseline:
 
 
 def _profile(jobs: "list[Job]") -> "list[tuple[Job, Profiled]]":
-    from energy_profiler.checking import profile_job
+    from energy_profiler.jobs.check.run import profile_job
 
     with stdout_to_stderr():
         return [(job, profile_job(job)) for job in progress(jobs, "Checking")]
 
 
 def _write_baselines(results: "list[tuple[Job, Profiled]]", only_new: bool = False) -> None:
-    from energy_profiler.budget.baselines import locked, with_reports
-    from energy_profiler.checking import fresh_baselines
+    from energy_profiler.jobs.check.baselines import locked, with_reports
+    from energy_profiler.jobs.check.run import fresh_baselines
 
     for path, reports in fresh_baselines(results).items():
         destination = Destination(str(path), "json", [], make_folder=True)
@@ -180,13 +180,13 @@ def _write_baselines(results: "list[tuple[Job, Profiled]]", only_new: bool = Fal
 def _initialise(models: list[str], options: ModelOptions, path: Path) -> None:
     import tomllib
 
-    from energy_profiler.budget import starter
-    from energy_profiler.budget.config import SECTION, read_jobs
-    from energy_profiler.budget.gate import weigh
-    from energy_profiler.budget.limits import Budget
-    from energy_profiler.hardware import read_text, read_toml, with_line_ends_of
-    from energy_profiler.hardware.table import Table
+    from energy_profiler.common.text_files import read_text, read_toml, with_line_ends_of
+    from energy_profiler.common.toml_table import Table
+    from energy_profiler.jobs.check import starter
+    from energy_profiler.jobs.check.config import SECTION, read_jobs
     from energy_profiler.readers import is_library
+    from energy_profiler.report.gate import weigh
+    from energy_profiler.report.limits import Budget
 
     try:
         before = read_text(path) if path.exists() else ""

@@ -17,10 +17,10 @@ from energy_profiler.cli.streams import say, stdout_to_stderr
 from energy_profiler.errors import ProfileError
 from energy_profiler.passes.what_if import variants
 from energy_profiler.render import cautions, render
-from energy_profiler.render.headline import inputs_text
 from energy_profiler.render.text import printable
+from energy_profiler.render.views.headline import inputs_text
 from energy_profiler.report import Report
-from energy_profiler.stored import is_saved_report, load_reports
+from energy_profiler.report.stored import is_saved_report, load_reports
 
 Variants = list[tuple[str, ...]]
 
@@ -92,7 +92,7 @@ def compare(
     """
     shown = variants(options.what_if or (), options.dtype or ())
     if any(re.search(r"[*?]", model) for model in models):
-        from energy_profiler.sweeping.candidates import matches
+        from energy_profiler.jobs.sweep.candidates import matches
 
         models = [name for model in models for name in matches(model, Path())]
     saved = _saved(models)
@@ -114,7 +114,7 @@ def hardware(
       energy-profile hardware my-board.toml
     """
     from energy_profiler.hardware import load_hardware, shipped_ids
-    from energy_profiler.render import hardware_layout
+    from energy_profiler.render.views import hardware_layout
 
     destination = Destination(output.file, output.format, [target] if target else [])
     if target is None:

@@ -7,12 +7,12 @@ from typing import Annotated
 from msgspec.structs import replace
 from typer import Option
 
-from energy_profiler import units
-from energy_profiler.battery import battery_life, read_duty
-from energy_profiler.cautions import Caution, Topic
+from energy_profiler.common import units
 from energy_profiler.errors import ProfileError, Unanswerable
-from energy_profiler.link import edge_or_server, read_link
 from energy_profiler.report import Battery, Report, Sending
+from energy_profiler.report.battery import battery_life, read_duty
+from energy_profiler.report.cautions import Caution, Topic
+from energy_profiler.report.link import edge_or_server, read_link
 
 _BATTERY_NOTE = "Battery life leaves out sensors, the radio, wake-up, regulator losses and self-discharge."
 _LINK_NOTE = "Sending leaves out wake-up, headers, retries, duty-cycle limits and the server's own time."

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from energy_profiler.cli.streams import say
 from energy_profiler.errors import ProfileError
-from energy_profiler.render import junit
+from energy_profiler.render.backends import junit
 from energy_profiler.render.document import no_charts
 from energy_profiler.render.formats import FORMATS, IMAGES, Subject, find_format
 from energy_profiler.render.screen import PLAIN, Screen

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from energy_profiler.hardware import expand_targets
-from energy_profiler.inputs import Input, parse_input
+from energy_profiler.ir.inputs import Input, parse_input
 from energy_profiler.passes.what_if import combined
 from energy_profiler.render.formats import FORMATS
 

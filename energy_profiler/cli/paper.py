@@ -24,7 +24,7 @@ def paper(
       energy-profile paper table6
       energy-profile paper -o tables.tex
     """
-    from energy_profiler.paper import layout, reproduce
+    from energy_profiler.jobs.paper import layout, reproduce
 
     destination = Destination(output.file, output.format, [])
     tables = reproduce(table)

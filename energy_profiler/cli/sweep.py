@@ -43,10 +43,10 @@ def sweep(
       energy-profile sweep "runs/*.onnx" --accuracy top1.csv -o sweep.html
       energy-profile sweep models.txt --scheduler tcp://HOST:8786 -o sweep.csv
     """
-    from energy_profiler.render import sweep_layout
-    from energy_profiler.sweeping.candidates import candidates
-    from energy_profiler.sweeping.local import cores
-    from energy_profiler.sweeping.run import make_plan, run_sweep
+    from energy_profiler.jobs.sweep.candidates import candidates
+    from energy_profiler.jobs.sweep.local import cores
+    from energy_profiler.jobs.sweep.run import make_plan, run_sweep
+    from energy_profiler.render.views import sweep_layout
 
     names = [name for name, _ in candidates(models)[0]]
     sources = filter(None, [*models, *names, *options.targets, accuracy, options.arch])

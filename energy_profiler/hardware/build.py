@@ -5,11 +5,11 @@ from reprlib import repr as brief
 
 import msgspec
 
-from energy_profiler import units
-from energy_profiler.errors import ProfileError
-from energy_profiler.hardware.table import COUNT, FLAG, PRICE, SHARE, TEXTS, Table, one_line, suggest
-from energy_profiler.hardware.target import Accuracy, Activations, Figure, Hardware, Memory, PerOperation
-from energy_profiler.workload import KINDS, Workload
+from energy_profiler.common import units
+from energy_profiler.common.toml_table import COUNT, FLAG, PRICE, SHARE, TEXTS, Figure, Table
+from energy_profiler.cost.target import Accuracy, Activations, Hardware, Memory, PerOperation
+from energy_profiler.cost.workload import KINDS, Workload
+from energy_profiler.errors import ProfileError, one_line, suggest
 
 SCHEMA = 1
 DEVICE_CLASSES = ("microcontroller", "application", "desktop", "gpu")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from math import prod
 
-from energy_profiler.graph import ACTIVATION, BLANK, FLOATS, LITERAL, PARAMETER, Contract, Map, Shape, Value, Work
+from energy_profiler.ir.builder import SELECT, Builder
+from energy_profiler.ir.graph import ACTIVATION, BLANK, FLOATS, LITERAL, PARAMETER, Contract, Map, Shape, Value, Work
 from energy_profiler.lowering import reductions
-from energy_profiler.lowering.builder import SELECT, Builder
 from energy_profiler.lowering.elementwise import apply, elementwise
 
 # Gates, and the work beyond the matrix products for one element of the hidden state.

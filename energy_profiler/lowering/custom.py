@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from energy_profiler.errors import ProfileError, first_line
-from energy_profiler.graph import ACTIVATION, Node, Reduce, Value, View, Work
+from energy_profiler.ir.builder import Builder
+from energy_profiler.ir.graph import ACTIVATION, Node, Reduce, Value, View, Work
 from energy_profiler.lowering.aten.rule import Results, values_in
-from energy_profiler.lowering.builder import Builder
 
 
 class Call(Struct, frozen=True):

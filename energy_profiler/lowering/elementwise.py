@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from energy_profiler.graph import Map, Shape, Value, Work
-from energy_profiler.lowering.builder import Builder
+from energy_profiler.ir.builder import Builder
+from energy_profiler.ir.graph import Map, Shape, Value, Work
 
 FREE = Work()
 MUL = Work(mul=1)

@@ -1,10 +1,10 @@
 """Graph to Graph: from the model as it was written to the model as it would be deployed."""
 
-from energy_profiler.graph import Graph
+from energy_profiler.ir.graph import Graph
 from energy_profiler.passes.adders import find_adders
+from energy_profiler.passes.canonicalise import respell
 from energy_profiler.passes.dtypes import apply_quantise_marks
 from energy_profiler.passes.fold import fold
-from energy_profiler.passes.respell import respell
 
 
 def deploy(graph: Graph) -> Graph:

@@ -10,7 +10,7 @@ from math import isqrt, prod
 
 from msgspec.structs import replace
 
-from energy_profiler.graph import (
+from energy_profiler.ir.graph import (
     ACTIVATION,
     BLANK,
     BUFFER,

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from energy_profiler.graph import ACTIVATION, FLOATS, REAL_FLOATS, Contract, Graph, Map, Node, Value
+from energy_profiler.ir.graph import ACTIVATION, FLOATS, REAL_FLOATS, Contract, Graph, Map, Node, Value
 
 
 def network_dtypes(graph: Graph) -> frozenset[str]:

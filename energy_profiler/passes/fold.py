@@ -6,8 +6,8 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from energy_profiler.graph import ACTIVATION, BUFFER, FLOATS, Contract, Graph, Map, Node, Value, View
-from energy_profiler.lowering.builder import derived
+from energy_profiler.ir.builder import derived
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, FLOATS, Contract, Graph, Map, Node, Value, View
 
 _SHIFTS = ("add", "sub", "affine")
 _SCALES = ("mul", "div", "affine")

@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec import Struct
 
-from energy_profiler.graph import ACTIVATION, Graph, Map, Node, Reduce, Value
+from energy_profiler.ir.graph import ACTIVATION, Graph, Map, Node, Reduce, Value
 
 _LONGEST = 24
 _JOINING = (Map, Reduce)

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from energy_profiler.graph import ACTIVATION, BUFFER, PARAMETER, Graph, Map, Value, View
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Graph, Map, Value, View
 
 _X = (0.3, -2.1, 3e30, -0.02, 4e-9)
 _W = (-1.7, 0.4, 3.0, 7e30, 3e-9)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from energy_profiler.graph import Graph
+from energy_profiler.ir.graph import Graph
 
 
 def fold_padding(graph: Graph) -> Graph:

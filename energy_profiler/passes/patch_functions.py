@@ -11,8 +11,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from energy_profiler.graph import Graph, Map, Move, Node, Reduce, Value, View
-from energy_profiler.lowering.builder import tensor
+from energy_profiler.ir.builder import tensor
+from energy_profiler.ir.graph import Graph, Map, Move, Node, Reduce, Value, View
 from energy_profiler.lowering.elementwise import COMPARE
 
 

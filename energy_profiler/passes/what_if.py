@@ -9,11 +9,22 @@ from math import prod
 from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import ACTIVATION, BUFFER, FLOATS, REAL_FLOATS, Contract, Graph, Map, Node, Value, byte_size
-from energy_profiler.lowering.builder import derived, tensor
+from energy_profiler.ir.builder import derived, tensor
+from energy_profiler.ir.graph import (
+    ACTIVATION,
+    BUFFER,
+    FLOATS,
+    REAL_FLOATS,
+    Contract,
+    Graph,
+    Map,
+    Node,
+    Value,
+    byte_size,
+)
+from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.elementwise import COSTS
 from energy_profiler.passes.dtypes import biases_of, convert
-from energy_profiler.traced import Traced
 
 DTYPES = ("float32", "float16", "bfloat16", "int8")
 _NORMS = ("affine", "normalise")

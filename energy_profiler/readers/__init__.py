@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from energy_profiler.common.lock import ONE_AT_A_TIME
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
 from energy_profiler.readers.request import Request, unused_arch
-from energy_profiler.turns import ONE_AT_A_TIME
 
 __all__ = ["OpenedGraph", "OpenedModule", "beside", "is_library", "open_model"]
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from math import prod
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import ACTIVATION, Contract, Graph, Node, Unknown, Value
+from energy_profiler.ir.graph import ACTIVATION, Contract, Graph, Node, Unknown, Value
 
 _BATCH = re.compile(r"(\w+[_.])?(n?batch(es)?([_ -]?(size|dim|axis|\d+))*)|b|bs|bsz", re.IGNORECASE)
 # What exporters and people call an axis when they do not say what it is.

@@ -8,11 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import Graph
-from energy_profiler.inputs import ASSUMED_SIDE, Input, Source, as_inputs, other_sizes
+from energy_profiler.ir.graph import Graph
+from energy_profiler.ir.inputs import ASSUMED_SIDE, Input, Source, as_inputs, other_sizes
+from energy_profiler.ir.traced import Traced
 from energy_profiler.readers.batch import is_batch, is_named_batch, is_unnamed
 from energy_profiler.readers.opened import Declared, OpenedGraph
-from energy_profiler.traced import Traced
 
 Axes = set[tuple[int, int]]  # an input's position, and one of its axes
 

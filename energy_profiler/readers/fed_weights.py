@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from energy_profiler.doubts import Code
-from energy_profiler.graph import Contract, Value
-from energy_profiler.lowering.builder import Builder
+from energy_profiler.ir.builder import Builder
+from energy_profiler.ir.doubts import Code
+from energy_profiler.ir.graph import Contract, Value
 
 _PARAMETER = re.compile(r"[./](weight|bias|kernel|running_mean|running_var)(_\w+|:0)?$")
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from energy_profiler.doubts import Code, Doubt
 from energy_profiler.errors import ProfileError, first_line
+from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.readers.building import build_without_weights, import_extra
 from energy_profiler.readers.opened import OpenedModule
 

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.inputs import Input
+from energy_profiler.ir.inputs import Input
 from energy_profiler.readers.building import build_without_weights, import_extra
 from energy_profiler.readers.names import suggestion
 from energy_profiler.readers.opened import OpenedModule

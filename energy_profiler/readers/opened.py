@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from energy_profiler.doubts import Doubt
-from energy_profiler.graph import Graph
-from energy_profiler.inputs import Input
+from energy_profiler.ir.doubts import Doubt
+from energy_profiler.ir.graph import Graph
+from energy_profiler.ir.inputs import Input
 
 if TYPE_CHECKING:
     from torch import nn

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from energy_profiler.render import (
+from energy_profiler.render.document import Document
+from energy_profiler.render.formats import IMAGES, Subject, find_format
+from energy_profiler.render.screen import PLAIN, Screen
+from energy_profiler.render.views import (
     boards_layout,
     chart_layout,
     compare_layout,
@@ -17,11 +20,8 @@ from energy_profiler.render import (
     rollup,
     verify_layout,
 )
-from energy_profiler.render.document import Document
-from energy_profiler.render.formats import IMAGES, Subject, find_format
-from energy_profiler.render.screen import PLAIN, Screen
 from energy_profiler.report import Report
-from energy_profiler.stored import as_data
+from energy_profiler.report.stored import as_data
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,7 +58,7 @@ def plot(
     reports: Sequence[Report], *, compare: bool = False, depth: int | None = None, top: int | None = None
 ) -> "Figure":
     """What the image formats show."""
-    from energy_profiler.render import plots
+    from energy_profiler.render.backends import plots
 
     return plots.figure(_document(reports, "png", compare, False, depth, top))
 
@@ -89,6 +89,6 @@ def cautions(reports: Sequence[Report]) -> list[str]:
 
 
 def notebook_html(report: Report) -> str:
-    from energy_profiler.render import notebook
+    from energy_profiler.render.backends import notebook
 
     return notebook.write(report_layout.layout(report, depth=None, top=None) + verify_layout.layout([report], None))

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from energy_profiler import units
+from energy_profiler.common import units
 from energy_profiler.errors import ProfileError
 
 

@@ -8,7 +8,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar, overload
 import msgspec
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.render import junit, spreadsheet
+from energy_profiler.render.backends import junit, spreadsheet
 from energy_profiler.render.document import Document
 from energy_profiler.render.screen import Screen
 
@@ -30,7 +30,7 @@ class Format(NamedTuple, Generic[Content]):
 
 
 def _table(subject: Subject, screen: Screen) -> str:
-    from energy_profiler.render import terminal
+    from energy_profiler.render.backends import terminal
 
     return terminal.write(subject.document(), screen)
 
@@ -41,11 +41,11 @@ def _json(subject: Subject, _: Screen) -> str:
 
 
 def _markup(backend: str) -> Callable[[Subject, Screen], str]:
-    return lambda subject, _: import_module(f"energy_profiler.render.{backend}").write(subject.document())
+    return lambda subject, _: import_module(f"energy_profiler.render.backends.{backend}").write(subject.document())
 
 
 def _image(format: str) -> Callable[[Subject, Screen], bytes]:
-    return lambda subject, _: import_module("energy_profiler.render.plots").write(subject.document(), format)
+    return lambda subject, _: import_module("energy_profiler.render.backends.plots").write(subject.document(), format)
 
 
 IMAGES = ("png", "svg", "pdf")

@@ -9,10 +9,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from energy_profiler.graph import ACTIVATION, LITERAL, Unknown, Value
+from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.graph import ACTIVATION, LITERAL, Unknown, Value
 from energy_profiler.lowering.aten import distances, layout, pointwise, products, quantised, spectra, windows
 from energy_profiler.lowering.aten.rule import Results, Rule, values_in
-from energy_profiler.lowering.builder import Builder, tensor
 
 _RULES = {
     name: rule

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from energy_profiler.graph import Move, Unknown, Value
+from energy_profiler.ir.builder import Builder
+from energy_profiler.ir.graph import Move, Unknown, Value
 from energy_profiler.lowering import reductions
 from energy_profiler.lowering.aten.rule import Results, Rule, table, values_in
-from energy_profiler.lowering.builder import Builder
 from energy_profiler.lowering.contractions import broadcast
 from energy_profiler.lowering.elementwise import apply, elementwise
 

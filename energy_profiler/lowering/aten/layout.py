@@ -4,10 +4,10 @@ from itertools import zip_longest
 from math import prod
 from typing import Any
 
-from energy_profiler.graph import ACTIVATION, BLANK, LITERAL, Map, Move, Value
+from energy_profiler.ir.builder import SELECT, Builder, tensor
+from energy_profiler.ir.graph import ACTIVATION, BLANK, LITERAL, Map, Move, Value
 from energy_profiler.lowering import contractions, reductions
 from energy_profiler.lowering.aten.rule import Results, Rule, per_axis, table, values_in
-from energy_profiler.lowering.builder import SELECT, Builder, tensor
 from energy_profiler.lowering.elementwise import SPECIAL, apply, elementwise
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from energy_profiler.graph import ACTIVATION, Map, Value
+from energy_profiler.ir.builder import SELECT, Builder
+from energy_profiler.ir.graph import ACTIVATION, Map, Value
 from energy_profiler.lowering.aten.rule import Results, Rule, table, values_in
-from energy_profiler.lowering.builder import SELECT, Builder
 from energy_profiler.lowering.elementwise import COSTS, apply, elementwise, power
 
 

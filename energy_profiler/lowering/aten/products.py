@@ -5,10 +5,10 @@ from math import prod
 from string import ascii_letters
 from typing import Any
 
-from energy_profiler.graph import LITERAL, Contract, Map, Move, Unknown, Value, Work
+from energy_profiler.ir.builder import SELECT, Builder, tensor
+from energy_profiler.ir.graph import LITERAL, Contract, Map, Move, Unknown, Value, Work
 from energy_profiler.lowering import contractions, reductions
 from energy_profiler.lowering.aten.rule import Packed, Results, Rule, per_axis, table, values_in
-from energy_profiler.lowering.builder import SELECT, Builder, tensor
 from energy_profiler.lowering.elementwise import apply, elementwise
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from energy_profiler.graph import Value, View
+from energy_profiler.ir.builder import Builder
+from energy_profiler.ir.graph import Value, View
 from energy_profiler.lowering import contractions
 from energy_profiler.lowering.aten import layout, pointwise, products, windows
 from energy_profiler.lowering.aten.rule import Packed, Results, Rule, table, values_in
-from energy_profiler.lowering.builder import Builder
 from energy_profiler.lowering.elementwise import apply
 
 

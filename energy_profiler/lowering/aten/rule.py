@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from energy_profiler.graph import Value
+from energy_profiler.ir.graph import Value
 
 # A rule takes the builder, its results' shapes and dtypes, then the operator's own arguments with
 # Values for tensors. It returns a Value for each result; any that it leaves out are by-products.

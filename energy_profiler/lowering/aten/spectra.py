@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from energy_profiler.graph import Move, Reduce, Shape, Value
+from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.graph import Move, Reduce, Shape, Value
 from energy_profiler.lowering import reductions
 from energy_profiler.lowering.aten.rule import Results, Rule, per_axis, table
-from energy_profiler.lowering.builder import Builder, tensor
 from energy_profiler.lowering.elementwise import ADD, apply
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from energy_profiler.graph import ACTIVATION, LITERAL, PARAMETER, Shape, Value
+from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.graph import ACTIVATION, LITERAL, PARAMETER, Shape, Value
 from energy_profiler.lowering import contractions
-from energy_profiler.lowering.builder import Builder, tensor
 from energy_profiler.readers.onnx.tensors import MAX_NUMBERS, Numbers
 
 

@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from energy_profiler.graph import ROOT_LAYER, Contract, Node, View
+from energy_profiler.ir.graph import ROOT_LAYER, Contract, Node, View
 from energy_profiler.readers.onnx.program import Body, Step
 
 _QUOTED = re.compile(r"'([^']*)'")

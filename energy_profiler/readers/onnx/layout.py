@@ -4,9 +4,9 @@ from itertools import repeat
 from math import ceil, prod
 from typing import Any
 
-from energy_profiler.graph import ACTIVATION, BLANK, FLOATS, LITERAL, Map, Move, Shape, Value
+from energy_profiler.ir.builder import SELECT, tensor
+from energy_profiler.ir.graph import ACTIVATION, BLANK, FLOATS, LITERAL, Map, Move, Shape, Value
 from energy_profiler.lowering import reductions
-from energy_profiler.lowering.builder import SELECT, tensor
 from energy_profiler.lowering.elementwise import COSTS, apply, elementwise
 from energy_profiler.readers.onnx.call import Call, Rule, broadcast, index_in, pick, require, spread, table
 from energy_profiler.readers.onnx.tensors import DTYPES

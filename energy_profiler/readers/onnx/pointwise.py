@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import reduce
 from typing import Any
 
-from energy_profiler.graph import ACTIVATION, FLOATS, Value
+from energy_profiler.ir.graph import ACTIVATION, FLOATS, Value
 from energy_profiler.lowering.elementwise import apply, elementwise, power
 from energy_profiler.readers.onnx.call import Call, Rule, broadcast, spread, table
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from energy_profiler.graph import ACTIVATION, BLANK, Move, Value
+from energy_profiler.ir.builder import SELECT
+from energy_profiler.ir.graph import ACTIVATION, BLANK, Move, Value
 from energy_profiler.lowering import contractions
-from energy_profiler.lowering.builder import SELECT
 from energy_profiler.lowering.elementwise import apply
 from energy_profiler.readers.onnx import pointwise
 from energy_profiler.readers.onnx.call import Call, Rule, Unresolved, broadcast, require, table

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.lowering.builder import MAX_NODES
+from energy_profiler.ir.builder import MAX_NODES
 from energy_profiler.readers.onnx.message import DAMAGED
 from energy_profiler.readers.onnx.tensors import DTYPES, MAX_AXES, MAX_ELEMENTS, Stored, stored
 from energy_profiler.readers.opened import Declared

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import Shape
+from energy_profiler.ir.graph import Shape
 
 Numbers = list[Any]  # in row-major order
 

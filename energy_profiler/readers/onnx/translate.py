@@ -8,7 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import (
+from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.graph import (
     ACTIVATION,
     BLANK,
     BUFFER,
@@ -22,8 +23,7 @@ from energy_profiler.graph import (
     Value,
     View,
 )
-from energy_profiler.inputs import Input, shape_text
-from energy_profiler.lowering.builder import Builder, tensor
+from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.readers.fed_weights import doubt_fed_weights
 from energy_profiler.readers.onnx import layout, pointwise, products, quantised, windows
 from energy_profiler.readers.onnx.call import Call, Mismatch, Unresolved, require

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from energy_profiler.graph import Value
+from energy_profiler.ir.graph import Value
 from energy_profiler.readers.onnx.program import Step
 from energy_profiler.readers.onnx.tensors import DTYPES, Numbers
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from math import ceil, floor, prod
 from typing import Any
 
-from energy_profiler.graph import PARAMETER, Reduce, Shape, Value
+from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.graph import PARAMETER, Reduce, Shape, Value
 from energy_profiler.lowering import reductions
-from energy_profiler.lowering.builder import Builder, tensor
 from energy_profiler.lowering.elementwise import apply
 from energy_profiler.readers.onnx.call import Call, Rule, broadcast, require, table
 from energy_profiler.readers.onnx.layout import resized, same

@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import ACTIVATION, BUFFER, LITERAL, Contract, Node, Unknown, Value
-from energy_profiler.inputs import MAX_ELEMENTS, shape_text
+from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, LITERAL, Contract, Node, Unknown, Value
+from energy_profiler.ir.inputs import MAX_ELEMENTS, shape_text
 from energy_profiler.lowering import aten
 from energy_profiler.lowering.aten.products import RULES as PRODUCTS
 from energy_profiler.lowering.aten.rule import values_in
-from energy_profiler.lowering.builder import Builder, tensor
 from energy_profiler.readers.damage import require
 from energy_profiler.readers.pt2.layers import Layers
 from energy_profiler.readers.pt2.recompose import recompose

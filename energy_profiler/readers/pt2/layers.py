@@ -2,7 +2,7 @@
 
 import re
 
-from energy_profiler.graph import ROOT_LAYER
+from energy_profiler.ir.graph import ROOT_LAYER
 
 _NO_MODULE = "_empty_nn_module_stack"
 # A repeated call's number, and a child that only stores its parent's weights.

@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from energy_profiler.doubts import Code
-from energy_profiler.graph import ACTIVATION, BUFFER, LITERAL, PARAMETER, Contract, Graph, Map, Reduce, Value
-from energy_profiler.inputs import Input
+from energy_profiler.ir.builder import Builder
+from energy_profiler.ir.doubts import Code
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, LITERAL, PARAMETER, Contract, Graph, Map, Reduce, Value
+from energy_profiler.ir.inputs import Input
 from energy_profiler.lowering.aten.rule import values_in
-from energy_profiler.lowering.builder import Builder
 from energy_profiler.readers.damage import Damaged, checked_on_failure, require
 from energy_profiler.readers.opened import Declared
 from energy_profiler.readers.pt2.interpret import Interpreter, Scope

@@ -7,8 +7,8 @@ from math import nan, prod
 from typing import Any
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import Shape
-from energy_profiler.inputs import MAX_ELEMENTS, shape_text
+from energy_profiler.ir.graph import Shape
+from energy_profiler.ir.inputs import MAX_ELEMENTS, shape_text
 from energy_profiler.readers.opened import Declared
 from energy_profiler.readers.pt2.expressions import Unreadable, Unsolved, evaluate
 from energy_profiler.readers.pt2.schema import DTYPES, UINT8, Program, Range, Symbolic, TensorMeta

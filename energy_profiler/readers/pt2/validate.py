@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from energy_profiler.graph import Value
+from energy_profiler.ir.builder import Builder
+from energy_profiler.ir.graph import Value
 from energy_profiler.lowering import aten
-from energy_profiler.lowering.builder import Builder
 from energy_profiler.readers.damage import require
 from energy_profiler.readers.pt2.interpret import Scope
 from energy_profiler.readers.pt2.schema import DTYPES, POSITIONAL, Body, Call, tensor_names

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from energy_profiler.doubts import Code, Doubt
-from energy_profiler.inputs import Input
+from energy_profiler.ir.doubts import Code, Doubt
+from energy_profiler.ir.inputs import Input
 from energy_profiler.readers.opened import OpenedModule
 from energy_profiler.readers.saved.checkpoint import entries, is_module, mappings
 from energy_profiler.readers.weights.keys import first_few, quoted

@@ -7,7 +7,7 @@ from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from energy_profiler.doubts import Doubt
+from energy_profiler.ir.doubts import Doubt
 from energy_profiler.readers.saved.checkpoint import Found, Keys, entries, is_module, stored_tensor
 from energy_profiler.readers.saved.inert import Record, SavedFile
 from energy_profiler.readers.saved.stored import Stored, Weights

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.inputs import MAX_ELEMENTS
+from energy_profiler.ir.inputs import MAX_ELEMENTS
 from energy_profiler.readers.request import FETCH_IT
 
 _MAX_AXES = 64

@@ -14,7 +14,7 @@ from torch import nn
 
 from energy_profiler.capture.private import wrapped_child
 from energy_profiler.errors import ProfileError, first_line
-from energy_profiler.inputs import Input
+from energy_profiler.ir.inputs import Input
 from energy_profiler.readers.opened import OpenedModule
 from energy_profiler.readers.request import Request, unused_arch
 from energy_profiler.readers.saved.checkpoint import Keys

@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from energy_profiler.graph import Shape, Value
-from energy_profiler.lowering.builder import Builder
+from energy_profiler.ir.builder import Builder
+from energy_profiler.ir.graph import Shape, Value
 from energy_profiler.readers.damage import Damaged, decoding
 from energy_profiler.readers.tflite.model import MAX_NUMBERS, Numbers
 

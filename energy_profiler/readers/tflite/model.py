@@ -11,9 +11,9 @@ import tflite
 from msgspec import Struct
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import Shape, byte_size
-from energy_profiler.inputs import MAX_ELEMENTS
-from energy_profiler.lowering.builder import MAX_NODES
+from energy_profiler.ir.builder import MAX_NODES
+from energy_profiler.ir.graph import Shape, byte_size
+from energy_profiler.ir.inputs import MAX_ELEMENTS
 from energy_profiler.readers.damage import Damaged, decoding
 
 MAX_RANK = 16

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from energy_profiler.graph import FLOATS, LITERAL, Move, Reduce, Value, View
+from energy_profiler.ir.builder import SELECT, tensor
+from energy_profiler.ir.graph import FLOATS, LITERAL, Move, Reduce, Value, View
 from energy_profiler.lowering import contractions, reductions
-from energy_profiler.lowering.builder import SELECT, tensor
 from energy_profiler.lowering.elementwise import apply, elementwise, power
 from energy_profiler.readers.damage import Damaged, require
 from energy_profiler.readers.tflite.call import Call

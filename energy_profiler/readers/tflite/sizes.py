@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from energy_profiler.graph import Shape
+from energy_profiler.ir.graph import Shape
 from energy_profiler.lowering.contractions import broadcast
 from energy_profiler.readers.damage import require
 from energy_profiler.readers.tflite.call import Call

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from energy_profiler.doubts import Code
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import ACTIVATION, LITERAL, PARAMETER, ROOT_LAYER, Graph, Move, Shape, Unknown, Value
-from energy_profiler.inputs import Input
-from energy_profiler.lowering.builder import Builder, tensor
+from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.doubts import Code
+from energy_profiler.ir.graph import ACTIVATION, LITERAL, PARAMETER, ROOT_LAYER, Graph, Move, Shape, Unknown, Value
+from energy_profiler.ir.inputs import Input
 from energy_profiler.readers.damage import Damaged, require
 from energy_profiler.readers.fed_weights import doubt_fed_weights
 from energy_profiler.readers.tflite.call import Call

@@ -5,7 +5,7 @@ from torch import nn
 
 from energy_profiler.capture.live import trace_module
 from energy_profiler.errors import ProfileError
-from energy_profiler.graph import Contract, Map, Node, Reduce, View
+from energy_profiler.ir.graph import Contract, Map, Node, Reduce, View
 from energy_profiler.lowering.custom import Rules
 from energy_profiler.readers.opened import OpenedModule
 from energy_profiler.readers.weights.compare import shapes_of, tied_names

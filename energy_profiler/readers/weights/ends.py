@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from torch import nn
 
 from energy_profiler.capture.arguments import own_inputs
-from energy_profiler.graph import Shape
+from energy_profiler.ir.graph import Shape
 from energy_profiler.readers.opened import OpenedModule
 from energy_profiler.readers.weights.keys import AUXILIARY, Shapes, under
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 import msgspec
 from msgspec import Struct
 
-from energy_profiler.graph import Shape
+from energy_profiler.ir.graph import Shape
 from energy_profiler.readers.weights.keys import AUXILIARY, Shapes
 
 FILE = files("energy_profiler.readers.weights") / "index.json"

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable
 from math import prod
 
-from energy_profiler.doubts import Code, Doubt
-from energy_profiler.graph import Shape
-from energy_profiler.inputs import shape_text
+from energy_profiler.ir.doubts import Code, Doubt
+from energy_profiler.ir.graph import Shape
+from energy_profiler.ir.inputs import shape_text
 
 Shapes = dict[str, tuple[Shape, str]]  # name -> shape, and torch's name for the dtype
 

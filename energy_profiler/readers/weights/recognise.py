@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.inputs import shape_text
+from energy_profiler.ir.inputs import shape_text
 from energy_profiler.readers.opened import Build, OpenedModule
 from energy_profiler.readers.weights import index
 from energy_profiler.readers.weights.index import Cost, Entry

@@ -1,0 +1,1 @@
+"""From a Graph and a hardware profile to a Report."""

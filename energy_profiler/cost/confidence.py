@@ -1,0 +1,46 @@
+"""How far a measured profile's estimate for one model can be trusted."""
+
+from collections.abc import Iterator
+
+from energy_profiler.common import units
+from energy_profiler.cost.target import Accuracy
+from energy_profiler.report import Estimate
+from energy_profiler.report.cautions import Caution, Topic
+
+
+def estimate(value: float | None, error: float | None, band: float | None) -> Estimate | None:
+    if value is None or error is None or band is None:
+        return None
+    return Estimate(value / (1 + band), value * (1 + band), error)
+
+
+def cautions(accuracy: Accuracy, terms: int, batch: int, layer_kinds: set[str]) -> Iterator[Caution]:
+    """Each way in which the model lies outside what was measured."""
+    if accuracy.families < 2:
+        basis = "a single measurement" if accuracy.measurements == 1 else "one family of models"
+        band = (
+            "its error band is borrowed from boards of its class" if accuracy.latency_band else "its error is unknown"
+        )
+        yield Caution(Topic.FEW_FAMILIES, f"The profile rests on {basis}; {band}.")
+    elif accuracy.families < 4:
+        text = f"The error band rests on only {accuracy.families} families of models, so it may be too narrow."
+        yield Caution(Topic.FEW_FAMILIES, text)
+    least, most = accuracy.macs
+    if not least <= terms <= most:
+        measured = " to ".join(dict.fromkeys(units.brief_count(macs) for macs in accuracy.macs))
+        yield Caution(
+            Topic.MACS,
+            f"At {units.brief_count(terms)} MACs the model is outside the measured range ({measured}), "
+            "so the error may be larger.",
+        )
+    least, most = accuracy.batch
+    if not least <= batch <= most:
+        measured = " to ".join(dict.fromkeys(map(str, accuracy.batch)))
+        text = f"A batch of {batch} is outside the measured range ({measured}), so the error may be much larger."
+        yield Caution(Topic.BATCH, text)
+    if unseen := sorted(layer_kinds - {"adder", *accuracy.layers}):
+        text = f"No measured model had {' or '.join(unseen)} layers, so they are outside the fit."
+        yield Caution(Topic.UNMEASURED_LAYERS, text)
+    if "adder" in layer_kinds - set(accuracy.layers):
+        text = "Nobody has measured adder layers here. They are priced as multiplying layers, with no saving."
+        yield Caution(Topic.UNMEASURED_LAYERS, text)

@@ -1,0 +1,113 @@
+"""From a Graph and a hardware profile to a Report."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from energy_profiler.cost import confidence
+from energy_profiler.cost.layers import layer_costs
+from energy_profiler.cost.revisions import rules_for
+from energy_profiler.cost.target import Hardware
+from energy_profiler.cost.workload import layer_kind
+from energy_profiler.ir import count
+from energy_profiler.ir.doubts import Code, Doubt
+from energy_profiler.ir.graph import Graph, Unknown
+from energy_profiler.ir.traced import Traced, guess_doubts
+from energy_profiler.passes.dtypes import convert, network_dtypes
+from energy_profiler.passes.fuse import fuse
+from energy_profiler.passes.padding import fold_padding
+from energy_profiler.report import OtherSize, Report, Uncounted
+
+
+def price(traced: Traced, hardware: Hardware) -> Report:
+    """``traced`` holds deployed graphs."""
+    model_dtype, graph = on_hardware(traced.graph, hardware)
+    kernels = fuse(graph)
+    layers, totals = layer_costs(graph, kernels, hardware)
+    flash_limit, ram_limit, notes = hardware.flash_bytes, hardware.ram_bytes, []
+    if ram_limit and not flash_limit and hardware.device_class in ("application", "desktop", "gpu"):
+        flash_limit, ram_limit = ram_limit, max(ram_limit - totals.flash_bytes, 0)
+        notes.append("RAM stands in for flash here, and the limit on activations is what the weights leave of it.")
+    limits = ((totals.flash_bytes, flash_limit), (totals.peak_ram_bytes, ram_limit))
+    verdicts = [needed <= limit for needed, limit in limits if limit is not None]
+    uncounted = Counter((node.op.kind, node.layer) for node in graph.nodes if type(node.op) is Unknown)
+    peak = max(layers, key=lambda layer: layer.live_ram_bytes, default=None)
+    doubts = (
+        *guess_doubts(traced.guessed, traced.inputs, traced.architecture),
+        *_conversion_doubts(traced, hardware),
+        *graph.doubts,
+    )
+    fits = all(verdicts) if verdicts else None
+    report = Report(
+        model=traced.name,
+        architecture=traced.architecture,
+        guessed_arch=traced.guessed_arch,
+        what_if=traced.what_if,
+        guessed=traced.guessed,
+        sleep_power_w=hardware.sleep_w,
+        covers_device=not hardware.energy_j,
+        hardware=hardware.id,
+        hardware_name=f"{hardware.name}, {hardware.runtime}" if hardware.runtime else hardware.name,
+        hardware_digest=hardware.digest,
+        rules=rules_for(hardware),
+        inputs=traced.inputs,
+        model_dtype=model_dtype,
+        deployed_dtype=model_dtype if _supports(hardware, model_dtype) else hardware.dtype,
+        totals=totals,
+        doubts=doubts,
+        layers=layers,
+        fits=None if fits and (doubts or uncounted) else fits,
+        flash_limit_bytes=flash_limit,
+        ram_limit_bytes=ram_limit,
+        peak_layer=peak.name if peak else None,
+        other_sizes=[
+            OtherSize(other.inputs[0].shape, layer_costs(other, fuse(other), hardware)[1])
+            for other in (on_hardware(other, hardware)[1] for other in traced.other_sizes)
+        ],
+        uncounted=[Uncounted(op, layer, calls) for (op, layer), calls in uncounted.items()],
+        assumptions=[*graph.assumptions, *hardware.assumptions, *notes],
+        sources=hardware.sources,
+    )
+    if not (accuracy := hardware.accuracy):
+        return report
+    kinds = set(filter(None, map(layer_kind, kernels)))
+    report = report.with_cautions(confidence.cautions(accuracy, totals.macs + totals.adder_terms, traced.batch, kinds))
+    if not report.is_whole:  # the board's errors were measured on whole counts
+        return report
+    return replace(
+        report,
+        latency_estimate=confidence.estimate(totals.latency_s, accuracy.latency_error, accuracy.latency_band),
+        energy_estimate=confidence.estimate(totals.energy_j, accuracy.energy_error, accuracy.energy_band),
+    )
+
+
+def _conversion_doubts(traced: Traced, hardware: Hardware) -> Iterator[Doubt]:
+    """An exported file is what ships, so only its user can say that it will be converted."""
+    if not (others := traced.file_dtypes - {hardware.dtype}):
+        return
+    if not all(_supports(hardware, dtype) for dtype in network_dtypes(traced.graph)):
+        yield Doubt(
+            Code.CONVERTED_DTYPE,
+            f"the file's {' and '.join(sorted(others))} tensors are priced as {hardware.dtype}, the target's dtype; "
+            f"if it will be converted, say so with --dtype {hardware.dtype}",
+        )
+
+
+def _supports(hardware: Hardware, dtype: str) -> bool:
+    return dtype == hardware.dtype or dtype in hardware.energy_j
+
+
+def on_hardware(graph: Graph, hardware: Hardware) -> tuple[str, Graph]:
+    """The dtype of most of the model's work, and the model as the hardware and its runtime would hold it."""
+    if hardware.activations.folds_padding:
+        graph = fold_padding(graph)
+    held = network_dtypes(graph)
+    model_dtype = next(iter(held), hardware.dtype)
+    if len(held) > 1:
+        operations: Counter[str] = Counter()
+        for node in graph.nodes:
+            operations[count.arithmetic_dtype(node)] += sum(count.operations(count.work(node)))
+        model_dtype = max(sorted(held), key=lambda dtype: operations[dtype])
+    lacking = {dtype for dtype in held if not _supports(hardware, dtype)}
+    return model_dtype, convert(graph, lacking, hardware.dtype) if lacking else graph

@@ -1,0 +1,81 @@
+"""The kinds of work that a real board spends its time on. A measured profile has a price for each."""
+
+from math import prod
+
+from msgspec import Struct
+
+from energy_profiler.ir import count
+from energy_profiler.ir.graph import ACTIVATION, Contract
+from energy_profiler.passes.fuse import Kernel
+
+# Winograd's transforms pay for themselves only over this many input channels or more.
+_WINOGRAD_CHANNELS = 8
+
+
+class Workload(Struct, frozen=True, gc=False):
+    """An amount of each kind of work, or the time that one of each takes."""
+
+    pointwise_mac: float = 0  # 1 × 1 convolutions, linear layers and matrix products
+    conv3x3_mac: float = 0  # dense, at stride 1
+    conv_mac: float = 0  # any other dense or grouped kernel
+    depthwise_mac: float = 0
+    patch_element: float = 0  # gathered or transformed for a dense kernel
+    output_element: float = 0  # of a contraction: bias, rescaling, storing
+    weight_element: float = 0
+    fused_element: float = 0  # of an activation that follows another operator
+    other_element: float = 0  # read or written by any other operator
+    other_operation: float = 0  # its arithmetic
+    spilled_byte: float = 0  # of activations that do not fit in the cache
+    operator: float = 0
+
+
+KINDS = Workload.__struct_fields__
+
+
+def workload(kernel: Kernel, traffic_bytes: int, cache_bytes: int | None) -> Workload:
+    """An adder term takes as long as a MAC: a CPU adds and multiplies at the same rate."""
+    head, *fused = kernel.nodes
+    if head.op.kind == "hold":
+        return Workload()
+    written = sum(value.elements for value in kernel.writes)
+    amounts = {
+        "operator": 1,
+        "fused_element": sum(node.outputs[0].elements for node in fused),
+        "spilled_byte": traffic_bytes if cache_bytes and traffic_bytes > cache_bytes else 0,
+    }
+    op = head.op
+    if type(op) is Contract:
+        kind = _mac_kind(op)
+        amounts |= {kind: op.terms, "output_element": written}
+        amounts["weight_element"] = sum(value.stored_elements for value in kernel.reads if value.role < ACTIVATION)
+        if kind in ("conv3x3_mac", "conv_mac"):
+            amounts["patch_element"] = op.groups * op.rows * op.depth
+    else:
+        read = sum(value.stored_elements for value in kernel.reads if value.role == ACTIVATION)
+        amounts |= {"other_element": read + written, "other_operation": sum(count.operations(count.work(head)))}
+    return Workload(**amounts)
+
+
+def layer_kind(kernel: Kernel) -> str | None:
+    """What a board's measurements must have included for its price of this operator to be trusted."""
+    head = kernel.nodes[0]
+    if type(head.op) is not Contract:
+        return None
+    if head.op.product == "l1":
+        return "adder"
+    if head.op.kind == "matmul" and head.inputs[1].role == ACTIVATION:
+        return "attention"
+    if _mac_kind(head.op) == "depthwise_mac":
+        return "depthwise"
+    return {"recurrent": "recurrent", "conv_transpose": "transposed"}.get(head.op.kind, "dense")
+
+
+def _mac_kind(op: Contract) -> str:
+    taps = prod(op.kernel)
+    if op.groups > 1 and op.kernel and op.depth == (1 if op.kind == "conv_transpose" else taps):
+        return "depthwise_mac"
+    if taps == 1:
+        return "pointwise_mac"
+    is_plain = op.kind == "conv" and op.groups == 1 and set(op.stride) == {1}
+    is_3x3 = op.kernel == (3, 3) and op.depth >= taps * _WINOGRAD_CHANNELS
+    return "conv3x3_mac" if is_plain and is_3x3 else "conv_mac"

@@ -1,0 +1,1 @@
+"""The Graph, which every reader produces and every formula reads."""

@@ -1,0 +1,166 @@
+"""Assembles a Graph node by node."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from math import prod
+
+from energy_profiler.errors import ProfileError
+from energy_profiler.ir.doubts import Code, Doubt
+from energy_profiler.ir.graph import (
+    ACTIVATION,
+    LITERAL,
+    ROOT_LAYER,
+    Contract,
+    Graph,
+    LayerInfo,
+    Move,
+    Node,
+    Op,
+    Shape,
+    Unknown,
+    Value,
+    View,
+    byte_size,
+)
+
+MAX_NODES = 1_000_000
+
+RESHAPE = View("reshape")
+SELECT = View("select")
+
+
+class TooLarge(ProfileError):
+    """A stated limit was passed, so trying another way would only waste time."""
+
+
+def tensor(shape: Shape, dtype: str, role: int = ACTIVATION) -> Value:
+    return Value(shape, dtype, prod(shape), role)
+
+
+class Builder:
+    """Work on constants alone is done offline, so it yields a constant and no node."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.layer = ROOT_LAYER  # where the next nodes belong
+        self.layer_types: dict[str, str] = {}
+        self.assumptions: dict[str, None] = {}
+        self.doubts: dict[Doubt, None] = {}
+        self._parameters: dict[str, tuple[int, int]] = {}
+        self.aliased: dict[Value, Value] = {}
+        self.overwritten: dict[Value, Value] = {}
+        self._offline_macs: Counter[str] = Counter()
+
+    def add_parameter(self, layer: str, elements: int, dtype: str) -> None:
+        count, size = self._parameters.get(layer, (0, 0))
+        self._parameters[layer] = (count + elements, size + byte_size(elements, dtype))
+
+    def assume(self, sentence: str) -> None:
+        self.assumptions[sentence] = None
+
+    def doubt(self, code: Code, text: str) -> None:
+        self.doubts[Doubt(code, text)] = None
+
+    def place(self, layer: str | None = None) -> str:
+        """A layer as a sentence names it; by default, the one that is running."""
+        layer = layer or self.layer
+        return "the model" if layer == ROOT_LAYER else f"layer {layer!r} ({self.layer_types[layer]})"
+
+    def emit(self, op: Op, inputs: tuple[Value, ...], shape: Shape, dtype: str, role: int = LITERAL) -> Value:
+        """Add an operator with one output, whose role is at least ``role``."""
+        for value in inputs:
+            if value.role > role:
+                role = value.role
+        output = Value(shape, dtype, prod(shape), role)
+        if role == ACTIVATION:
+            self._append(Node(op, inputs, (output,), self.layer))
+        elif type(op) is Contract and role > LITERAL:
+            self._offline_macs[self.layer] += op.terms
+        return output
+
+    def list_unseen(self, what: str) -> None:
+        """List work that could not be watched."""
+        self._append(Node(Unknown(what), (), (), self.layer))
+
+    def hold(self, layer: str, constants: tuple[Value, ...]) -> None:
+        """Keep constants in flash that this inference does not read."""
+        self._append(Node(Move("hold"), constants, (), layer))
+
+    def emit_many(self, op: Op, inputs: tuple[Value, ...], like: Iterable[Value]) -> tuple[Value, ...]:
+        """Add an operator whose outputs have the shapes and dtypes of ``like``."""
+        role = max((LITERAL, *(value.role for value in inputs)))
+        outputs = tuple(tensor(value.shape, value.dtype, role) for value in like)
+        if role == ACTIVATION:
+            self._append(Node(op, inputs, outputs, self.layer))
+        return outputs
+
+    def view(self, source: Value, shape: Shape, op: View = RESHAPE, dtype: str | None = None) -> Value:
+        output = Value(shape, dtype or source.dtype, prod(shape), source.role, source.base or source)
+        if source.role == ACTIVATION:
+            self._append(Node(op, (source,), (output,), self.layer))
+        return output
+
+    def permute(self, source: Value, order: Sequence[int]) -> Value:
+        axes = tuple(axis % len(order) for axis in order)
+        return self.view(source, tuple(source.shape[axis] for axis in axes), View("permute", axes))
+
+    def _append(self, node: Node) -> None:
+        if len(self.nodes) >= MAX_NODES:
+            raise TooLarge(
+                f"the model runs more than {MAX_NODES:,} operators, which is the limit; "
+                "profile a shorter input or a part of the model"
+            )
+        self.nodes.append(node)
+
+    # A Graph has no mutation. A write makes a new value, and every alias of the target moves on to it.
+
+    def alias(self, view: Value, source: Value) -> None:
+        """Note that a write to either is seen by both. ``Value.base`` also covers free copies."""
+        self.aliased[view] = self.owner(source)
+
+    def owner(self, value: Value) -> Value:
+        return self.aliased.get(value, value)
+
+    def overwrite(self, target: Value, contents: Value) -> None:
+        owner = self.owner(target)
+        if target.elements < owner.elements:
+            contents = self.emit(Move("update"), (owner, contents), owner.shape, owner.dtype)
+        self.overwritten[owner] = contents
+
+    def current(self, value: Value) -> Value:
+        """``value`` as it is after the writes so far."""
+        owner = latest = self.owner(value)
+        while latest in self.overwritten:
+            latest = self.overwritten[latest]
+        if latest is owner:
+            return value
+        self.overwritten[owner] = latest
+        if latest.shape == value.shape:
+            return latest
+        view = self.view(latest, value.shape, SELECT)
+        self.alias(view, latest)
+        return view
+
+    def finish(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> Graph:
+        results = tuple(value for value in map(self.current, outputs) if value.role == ACTIVATION)
+        shapes = {node.layer: node.outputs[0].shape if node.outputs else None for node in self.nodes}
+        layers = {}
+        for name in {**shapes, **self._parameters}:
+            params, size_bytes = self._parameters.get(name, (0, 0))
+            layers[name] = LayerInfo(self.layer_types.get(name, ""), params, size_bytes, shapes.get(name))
+        if self._offline_macs:
+            self.assume(
+                f"{self._offline_macs.total():,} MACs, first in layer {next(iter(self._offline_macs))}, use stored "
+                "constants alone, so they are taken as done offline."
+            )
+        return Graph(tuple(self.nodes), tuple(inputs), results, layers, tuple(self.assumptions), tuple(self.doubts))
+
+
+def derived(shape: Shape, dtype: str, step: str, sources: Iterable[Value]) -> Value:
+    """A constant that ``step`` computes offline from other constants."""
+    role, recipe = LITERAL, hash(step)
+    for source in sources:
+        if source.role > role:
+            role = source.role
+        recipe = hash((recipe, source.recipe or id(source)))
+    return Value(shape, dtype, prod(shape), role, None, recipe)

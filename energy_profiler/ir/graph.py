@@ -1,0 +1,215 @@
+"""One inference as a format-free graph. Every reader produces it; every formula reads it."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Final, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from energy_profiler.ir.doubts import Doubt
+
+Shape = tuple[int, ...]
+
+ROOT_LAYER = "(model)"
+
+# What a value derives from. The result of an operator takes the highest role among its operands.
+BLANK: Final = 0  # freshly allocated or filled with one number
+LITERAL: Final = 1  # computed from shapes and numbers in the code
+BUFFER: Final = 2
+PARAMETER: Final = 3
+ACTIVATION: Final = 4  # depends on the input, so it is computed at every inference
+
+DTYPE_BITS = {
+    "complex128": 128,
+    "complex64": 64,
+    "float64": 64,
+    "float32": 32,
+    "float16": 16,
+    "bfloat16": 16,
+    "float8": 8,
+    "int64": 64,
+    "int32": 32,
+    "int16": 16,
+    "int8": 8,
+    "int4": 4,
+    "bool": 8,
+}
+FLOATS = frozenset(dtype for dtype in DTYPE_BITS if "float" in dtype or "complex" in dtype)
+REAL_FLOATS = FLOATS - {"complex64", "complex128"}
+
+
+def byte_size(elements: int, dtype: str) -> int:
+    return (elements * DTYPE_BITS[dtype] + 7) // 8
+
+
+class Value(Struct, frozen=True, eq=False, gc=False):
+    """A tensor without its numbers."""
+
+    shape: Shape
+    dtype: str  # a key of DTYPE_BITS; signedness does not change a cost
+    elements: int
+    role: int
+    base: "Value | None" = None  # the value whose memory this one is a view of
+    recipe: int | None = None  # equal for constants that are computed in the same way
+    fill: float | None = None  # of a constant that the code fills with one number
+
+    @property
+    def storage(self) -> "Value":
+        return self.base or self
+
+    @property
+    def stored_elements(self) -> int:
+        """An expanded view holds no more numbers than the memory behind it."""
+        return min(self.elements, self.base.elements) if self.base else self.elements
+
+    @property
+    def identity(self) -> int:
+        """Tells constants apart, so that one which is recomputed at every call is stored once."""
+        return self.recipe or id(self)
+
+
+class Work(Struct, frozen=True, gc=False):
+    """Operation counts. ``mul`` and ``add`` are those beyond ``macs`` and ``adder_terms``."""
+
+    mul: int = 0
+    add: int = 0
+    compare: int = 0
+    special: int = 0
+    macs: int = 0
+    adder_terms: int = 0
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(
+            self.mul + other.mul,
+            self.add + other.add,
+            self.compare + other.compare,
+            self.special + other.special,
+            self.macs + other.macs,
+            self.adder_terms + other.adder_terms,
+        )
+
+    def __mul__(self, times: int) -> "Work":
+        return Work(
+            self.mul * times,
+            self.add * times,
+            self.compare * times,
+            self.special * times,
+            self.macs * times,
+            self.adder_terms * times,
+        )
+
+
+class Contract(Struct, frozen=True, gc=False):
+    """``groups`` products of a rows × depth matrix and a depth × cols one.
+
+    Its inputs are the data, the weight, any further operands, and last ``biases`` biases.
+    """
+
+    kind: Literal["conv", "conv_transpose", "matmul", "recurrent"]
+    groups: int
+    rows: int
+    cols: int
+    depth: int
+    channel_axis: int | None = None  # the output axis along which a scale can fold into the weight
+    biases: int = 0
+    kernel: Shape = ()
+    stride: Shape = ()
+    product: Literal["mul", "l1"] = "mul"
+    has_folded_scale: bool = False  # such as a batch normalisation's
+    steps: int = 1  # a recurrent layer's rows are these in turn, for each sample of the batch
+
+    @property
+    def terms(self) -> int:
+        return self.groups * self.rows * self.cols * self.depth
+
+
+class Map(Struct, frozen=True, gc=False):
+    """The same ``work`` for each element of the output."""
+
+    kind: str
+    work: Work
+    operands: tuple[float | None, ...] = ()  # the numbers in the call; None stands for the next input
+
+
+class Reduce(Struct, frozen=True, gc=False):
+    """Each output element reads several inputs; ``work`` is for the whole operator.
+
+    The kinds ``sum``, ``mean``, ``statistic`` and ``normalise`` run along whole axes.
+    """
+
+    kind: str
+    work: Work
+
+
+class Move(Struct, frozen=True, gc=False):
+    """Memory traffic without arithmetic.
+
+    ``gather`` reads only what it returns, ``update`` writes only its later inputs into its first, and
+    ``hold`` reads nothing but keeps its inputs in flash.
+    """
+
+    kind: Literal["concat", "pad", "patches", "gather", "update", "copy", "hold"]
+
+
+class View(Struct, frozen=True, gc=False):
+    """Another name for memory that is already there. ``reshape`` keeps the elements in order."""
+
+    kind: Literal["reshape", "permute", "select", "quantise", "dequantise"]
+    order: tuple[int, ...] = ()  # of a permutation
+
+
+class Unknown(Struct, frozen=True, gc=False):
+    """An operator with no rule."""
+
+    kind: str
+
+
+Op = Contract | Map | Reduce | Move | View | Unknown
+
+
+class Node(Struct, frozen=True, gc=False):
+    op: Op
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    layer: str
+
+
+class LayerInfo(Struct, frozen=True, gc=False):
+    type: str
+    params: int = 0
+    size_bytes: int = 0
+    output_shape: Shape | None = None
+
+
+class Graph(Struct, frozen=True):
+    """The work that depends on the input, in the order in which it runs."""
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    layers: dict[str, LayerInfo]  # every layer that has work or parameters
+    assumptions: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+
+    def readers(self) -> Counter[Value]:
+        """How many times each piece of memory is read, the graph's outputs counting as one read."""
+        read = [v.base or v for node in self.nodes if type(node.op) is not View for v in node.inputs]
+        return Counter(read + [value.storage for value in self.outputs])
+
+    def with_dtypes(self, dtype_of: Callable[[Value], str]) -> "Graph":
+        """The same graph with each piece of memory held in ``dtype_of(storage)``."""
+        changed: dict[Value, Value] = {}
+
+        def convert(value: Value) -> Value:
+            if value not in changed:
+                base = convert(value.base) if value.base else None
+                dtype = base.dtype if base else dtype_of(value)
+                changed[value] = replace(value, dtype=dtype, base=base)
+            return changed[value]
+
+        def convert_all(values: tuple[Value, ...]) -> tuple[Value, ...]:
+            return tuple(map(convert, values))
+
+        nodes = tuple(Node(n.op, convert_all(n.inputs), convert_all(n.outputs), n.layer) for n in self.nodes)
+        return replace(self, nodes=nodes, inputs=convert_all(self.inputs), outputs=convert_all(self.outputs))

@@ -1,0 +1,40 @@
+"""A model at a known input, ready to be priced on any hardware."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from energy_profiler.ir.doubts import Code, Doubt
+from energy_profiler.ir.graph import Graph
+from energy_profiler.ir.inputs import Input, shape_text
+
+Guess = Literal["input", "architecture"]
+
+
+class Traced(Struct, frozen=True):
+    graph: Graph
+    inputs: list[Input]
+    other_sizes: list[Graph]  # the same model at other common sizes, when its size was assumed
+    guessed: tuple[Guess, ...] = ()
+    name: str = ""
+    architecture: str | None = None
+    guessed_arch: str | None = None
+    what_if: tuple[str, ...] = ()
+    file_dtypes: frozenset[str] = frozenset()  # those that an ONNX or TFLite file computes in, before any what-if
+
+    @property
+    def batch(self) -> int:
+        return self.inputs[0].shape[0] if self.inputs and len(self.inputs[0].shape) > 1 else 1
+
+    def after(self, change: Callable[[Graph], Graph]) -> "Traced":
+        return replace(self, graph=change(self.graph), other_sizes=list(map(change, self.other_sizes)))
+
+
+def guess_doubts(guessed: Sequence[Guess], inputs: Sequence[Input], architecture: str | None) -> Iterator[Doubt]:
+    if "input" in guessed:
+        shapes = " and ".join(shape_text(given.shape) for given in inputs)
+        yield Doubt(Code.GUESSED_INPUT, f"the input size, {shapes}, is a guess; give it with --input")
+    if "architecture" in guessed:
+        yield Doubt(Code.GUESSED_ARCHITECTURE, f"the architecture, {architecture}, is a guess; give it with --arch")

@@ -1,0 +1,171 @@
+"""From measured models to fitted profiles, with their errors on models left out of the fit."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from energy_profiler.cost import memory
+from energy_profiler.cost.price import on_hardware
+from energy_profiler.cost.target import Accuracy, Activations, Hardware
+from energy_profiler.cost.workload import Workload, layer_kind, workload
+from energy_profiler.errors import ProfileError
+from energy_profiler.ir.graph import Contract
+from energy_profiler.ir.traced import Traced
+from energy_profiler.jobs.calibrate import latency
+from energy_profiler.jobs.calibrate.measurements import Measurement
+from energy_profiler.jobs.calibrate.regression import Array, misfit
+from energy_profiler.passes.fuse import fuse
+
+_OVERLAPS = [step / 20 for step in range(21)]
+_SCRATCH_BYTES = [0] + [1024 * 2**power for power in range(8)]
+
+
+class Board(Struct, frozen=True):
+    facts: Hardware  # all but what is to be fitted
+    measurements: Sequence[Measurement]
+    models: Sequence[Traced]
+
+
+class Check(Struct, frozen=True):
+    """One figure of each measurement, beside its prediction from the other families. NaN where there is none."""
+
+    measured: Array
+    predicted: Array
+
+    @property
+    def ratios(self) -> Array:
+        ratios: Array = self.predicted / self.measured
+        return ratios[~np.isnan(ratios)]
+
+    @property
+    def error(self) -> float | None:
+        return _error(self.ratios)
+
+
+class Fitted(Struct, frozen=True):
+    hardware: Hardware
+    latency: Check
+    baseline: Check  # the same by a constant × MACs
+    energy: Check
+    ram: Check
+    flash: Check  # counted, not fitted
+
+
+def calibrate(boards: Sequence[Board], prior: Workload, prior_is_fitted: bool) -> list[Fitted]:
+    """``boards`` are of one class, and lend each other the proportions of their prices."""
+    start = np.maximum(astuple(prior), max(astuple(prior)) * 1e-15)  # a price of zero could never move
+    counts = [[_Counts(model, board.facts) for model in board.models] for board in boards]
+    samples = list(map(_samples, boards, counts))
+    prices = latency.fit(samples, start, prior_is_fitted)
+    predictions = latency.held_out(samples, start, prior_is_fitted)
+    is_thin = any(len(set(each.families)) < 2 for each in samples)
+    borrowed = latency.from_one_measurement(samples, start) if is_thin else np.array([])
+    return [_finish(*parts, borrowed) for parts in zip(boards, counts, prices, predictions, strict=True)]
+
+
+class _Counts:
+    """One model as one board runs it."""
+
+    def __init__(self, traced: Traced, facts: Hardware) -> None:
+        self._graph = on_hardware(traced.graph, facts)[1]
+        self._kernels = fuse(self._graph)
+        footprints = memory.footprints(self._graph, self._kernels)
+        steps = zip(self._kernels, footprints, strict=True)
+        each = [astuple(workload(k, f.activation_traffic, facts.cache_bytes)) for k, f in steps]
+        self.amounts = np.sum([astuple(Workload()), *each], axis=0, dtype=float)
+        self.terms = sum(node.op.terms for node in self._graph.nodes if type(node.op) is Contract)
+        self.flash_bytes = sum(footprint.flash for footprint in footprints)
+        self.layers = set(filter(None, map(layer_kind, self._kernels)))
+        self.batch = traced.batch
+
+    def ram_bytes(self, overlap: float) -> int:
+        return memory.peak(self._graph, memory.footprints(self._graph, self._kernels, overlap))
+
+
+def _samples(board: Board, counts: Sequence[_Counts]) -> latency.Samples:
+    for measurement, counted in zip(board.measurements, counts, strict=True):
+        if not counted.amounts.any():
+            raise ProfileError(f"{measurement.place}: the model does no work to explain its time; remove the row")
+    return latency.Samples(
+        np.array([counted.amounts for counted in counts]),
+        np.array([measurement.latency_s for measurement in board.measurements]),
+        [measurement.family for measurement in board.measurements],
+    )
+
+
+def _finish(board: Board, counts: Sequence[_Counts], prices: Array | None, predicted: Array, borrowed: Array) -> Fitted:
+    assert prices is not None
+    families = [measurement.family for measurement in board.measurements]
+    seconds, joules, ram, flash = (
+        np.array([getattr(measurement, name) for measurement in board.measurements], dtype=float)
+        for name in ("latency_s", "energy_j", "ram_bytes", "flash_bytes")
+    )
+    terms = np.array([max(counted.terms, 1) for counted in counts], dtype=float)
+
+    def left_out(measured: Array, predict: Callable[[np.ndarray], Array]) -> Check:
+        """``predict`` is given the measurements that it may use."""
+        predictions = np.full(len(measured), np.nan)
+        for fold in latency.folds(families):
+            tested = np.isin(families, fold)
+            if (usable := ~tested & ~np.isnan(measured)).any():
+                predictions[tested] = predict(usable)[tested]
+        return Check(measured, predictions)
+
+    def power(usable: np.ndarray) -> float:
+        return float(np.median((joules / seconds)[usable]))
+
+    layouts = _layouts(board.facts.activations, counts) if not np.isnan(ram).all() else {}
+
+    def best_layout(usable: np.ndarray) -> Activations:
+        return min(layouts, key=lambda layout: misfit(layouts[layout][usable], ram[usable]))
+
+    times = Check(seconds, predicted)
+    energy = left_out(joules, lambda usable: predicted * power(usable))
+    ratios = times.ratios if len(times.ratios) else borrowed
+    accuracy = Accuracy(
+        len(counts),
+        len(set(families)),
+        (min(counted.terms for counted in counts), max(counted.terms for counted in counts)),
+        (min(counted.batch for counted in counts), max(counted.batch for counted in counts)),
+        tuple(sorted(set().union(*(counted.layers for counted in counts)))),
+        _error(ratios),
+        _band(ratios),
+        energy.error,
+        _band(energy.ratios),
+    )
+    hardware = replace(
+        board.facts,
+        latency_s=Workload(*prices.tolist()),
+        power_w=board.facts.power_w if np.isnan(joules).all() else power(~np.isnan(joules)),
+        activations=best_layout(~np.isnan(ram)) if layouts else board.facts.activations,
+        accuracy=accuracy,
+    )
+    return Fitted(
+        hardware,
+        times,
+        left_out(seconds, lambda usable: terms * np.median((seconds / terms)[usable])),
+        energy,
+        left_out(ram, lambda usable: layouts[best_layout(usable)]),
+        Check(flash, np.array([counted.flash_bytes for counted in counts], dtype=float)),
+    )
+
+
+def _layouts(facts: Activations, counts: Sequence[_Counts]) -> dict[Activations, Array]:
+    """Each model's RAM under each way in which a runtime might lay it out."""
+    peaks = {overlap: np.array([counted.ram_bytes(overlap) for counted in counts], float) for overlap in _OVERLAPS}
+    return {
+        replace(facts, overlap=overlap, scratch_bytes=scratch): peaks[overlap] + scratch
+        for overlap, scratch in product(_OVERLAPS, _SCRATCH_BYTES)
+    }
+
+
+def _error(ratios: Array) -> float | None:
+    return float(np.median(np.abs(ratios - 1))) if len(ratios) else None
+
+
+def _band(ratios: Array) -> float | None:
+    """Nine in ten lie within a factor of 1 + this; with under ten measurements, all do."""
+    return float(np.expm1(np.quantile(np.abs(np.log(ratios)), 0.9, method="higher"))) if len(ratios) else None

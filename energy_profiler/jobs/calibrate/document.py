@@ -1,0 +1,89 @@
+"""Writes a fit into a profile's TOML text. Whatever else the text says stays as it is."""
+
+import tomllib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tomlkit
+from msgspec.structs import asdict
+
+from energy_profiler.hardware.build import SCHEMA
+from energy_profiler.jobs.calibrate.boards import Fitted
+
+_SOURCE = "measured"
+
+
+def with_fit(text: str, fitted: Fitted, citation: str) -> str:
+    """``citation`` names the measurements, unless the text already does."""
+    hardware, accuracy = fitted.hardware, fitted.hardware.accuracy
+    assert hardware.latency_s and accuracy
+    document: Any = tomlkit.parse(text)
+    document.setdefault("schema", SCHEMA)
+    document.setdefault("name", hardware.name)
+    document["class"], document["dtype"] = hardware.device_class, hardware.dtype
+    document.setdefault("sources", {}).setdefault(_SOURCE, citation)
+
+    def put(table: str, key: str, value: float, **origin: str) -> None:
+        entry = tomlkit.inline_table()
+        entry.update({"value": value, **origin})
+        document.setdefault(table, {})[key] = entry
+
+    if hardware.cache_bytes and "cache_kib" not in document.get("capacity", {}):
+        put("capacity", "cache_kib", hardware.cache_bytes // 1024, assumed="usual for its class")
+    if hardware.power_w and not np.isnan(fitted.energy.measured).all():
+        for key in ("current_ma", "voltage_v"):
+            document.get("power", {}).pop(key, None)
+        put("power", "active_mw", _rounded(hardware.power_w * 1e3), source=_SOURCE)
+    layout = hardware.activations
+    origin = {"assumed": "as in the profile that the fit started from"}
+    if is_measured := not np.isnan(fitted.ram.measured).all():
+        origin = {"source": _SOURCE}
+    if is_measured or (layout.overlap and "activations" not in document):
+        put("activations", "overlap", layout.overlap, **origin)
+        put("activations", "scratch_kib", layout.scratch_bytes // 1024, **origin)
+    if not layout.folds_padding:
+        document.setdefault("activations", {})["folds_padding"] = False
+
+    prices = {f"{kind}_ns": _rounded(seconds * 1e9) for kind, seconds in asdict(hardware.latency_s).items()}
+    errors = {
+        "latency_error": accuracy.latency_error,
+        "latency_band": accuracy.latency_band,
+        "baseline_error": fitted.baseline.error,
+        "energy_error": accuracy.energy_error,
+        "energy_band": accuracy.energy_band,
+        "ram_error": fitted.ram.error,
+        "flash_error": fitted.flash.error,
+    }
+    document["latency"] = {"source": _SOURCE, **prices}
+    document["accuracy"] = {
+        "source": _SOURCE,
+        "measurements": accuracy.measurements,
+        "families": accuracy.families,
+        **dict(zip(("min_macs", "max_macs", "min_batch", "max_batch"), accuracy.macs + accuracy.batch, strict=True)),
+        "layers": list(accuracy.layers),
+        **{f"{name}_percent": round(100 * error, 1) for name, error in errors.items() if error is not None},
+    }
+    return tomlkit.dumps(document)
+
+
+def replaced(before: str, after: str) -> list[str]:
+    """Each setting that a fit changed or removed, with its old value. Any of them may have been written by hand."""
+    old, new = (dict(_settings(tomllib.loads(text))) for text in (before, after))
+    return [
+        f"{key} = {value} ({f'now {new[key]}' if key in new else 'removed'})"
+        for key, value in old.items()
+        if new.get(key) != value and not key.startswith("accuracy.")
+    ]
+
+
+def _settings(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, entry in table.items():
+        if isinstance(entry, dict) and "value" not in entry:
+            yield from _settings(entry, f"{prefix}{key}.")
+        else:
+            yield prefix + key, entry["value"] if isinstance(entry, dict) else entry
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")

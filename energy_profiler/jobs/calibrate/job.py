@@ -1,0 +1,129 @@
+"""Settles what a calibration starts from, and runs it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from statistics import geometric_mean, median
+from typing import Any
+
+from msgspec.structs import astuple, replace
+
+from energy_profiler import api
+from energy_profiler.cost.price import price
+from energy_profiler.cost.target import Hardware
+from energy_profiler.cost.workload import Workload
+from energy_profiler.errors import ProfileError
+from energy_profiler.hardware import load_facts, load_hardware, shipped_ids
+from energy_profiler.hardware.build import DTYPES
+from energy_profiler.ir.doubts import PREMISES
+from energy_profiler.ir.graph import Unknown
+from energy_profiler.ir.traced import Traced
+from energy_profiler.jobs.calibrate.boards import Board, Fitted, calibrate
+from energy_profiler.jobs.calibrate.measurements import Measurement
+from energy_profiler.jobs.calibrate.priors import CLASSES, class_by_speed
+
+# Wraps a list of steps, to show how far along they are.
+Progress = Callable[[Sequence[Any], str], Iterable[Any]]
+
+_HOST_ROUNDS = 3
+
+
+def trace_all(measurements: Sequence[Measurement], trust: bool, progress: Progress) -> list[Traced]:
+    traced: dict[Any, Traced] = {}
+    for row in progress(measurements, "Counting"):
+        key = (row.model, row.inputs, row.arch)
+        if key not in traced:
+            try:
+                traced[key] = api.trace(row.model, row.inputs or None, arch=row.arch or None, trust=trust)
+            except ProfileError as error:
+                raise ProfileError(f"{row.place}: {error}") from error
+            if "input" in traced[key].guessed:
+                raise ProfileError(f"{row.place}: the model takes several sizes; give the measured one under input")
+            if "architecture" in traced[key].guessed:
+                raise ProfileError(f"{row.place}: the architecture is a guess; give the measured one under arch")
+    return [traced[row.model, row.inputs, row.arch] for row in measurements]
+
+
+def doubted_rows(measurements: Sequence[Measurement], models: Sequence[Traced]) -> list[str]:
+    """A fit charges the time of work that was not counted to the work that was."""
+    lines: dict[str, str] = {}
+    for row, model in zip(measurements, models, strict=True):
+        causes = [doubt.code for doubt in model.graph.doubts if doubt.code not in PREMISES]
+        causes += [node.op.kind for node in model.graph.nodes if type(node.op) is Unknown]
+        if causes:
+            listed = ", ".join(dict.fromkeys(causes))
+            lines.setdefault(row.model, f"{row.place}: its count is in doubt ({listed}), which may skew the fit")
+    return list(lines.values())
+
+
+def time_host(progress: Progress) -> tuple[list[Measurement], list[Traced], str]:
+    """Rounds over all the models spread each one's runs out in time, past any passing load."""
+    from energy_profiler.jobs.calibrate import host
+
+    quickest: dict[host.Probe, float] = {}
+    traced: dict[host.Probe, Traced] = {}
+    for probe in progress(list(host.probes()) * _HOST_ROUNDS, "Timing"):
+        module = probe.build()
+        quickest[probe] = min(quickest.get(probe, float("inf")), host.seconds(module, probe.shape))
+        traced[probe] = traced.get(probe) or api.trace(module, probe.shape)
+    rows = [Measurement(probe.name, probe.name, (), seconds, probe.family) for probe, seconds in quickest.items()]
+    return rows, list(traced.values()), host.runtime()
+
+
+def fit_one(
+    measurements: Sequence[Measurement], models: Sequence[Traced], path: Path, like: str | None, dtype: str | None
+) -> Fitted:
+    """A board that starts from ``like``, or else from the shipped profiles of its class."""
+    facts, start = load_facts(path), load_hardware(like) if like else None
+    if start and not start.latency_s:
+        raise ProfileError(f"{start.id} is not a measured board; give --like one of {', '.join(_measured_ids())}")
+    reports = [price(model, load_hardware("45nm")) for model in models]
+    speed = median(
+        (r.totals.macs + r.totals.adder_terms) / m.latency_s for r, m in zip(reports, measurements, strict=True)
+    )
+    dtypes = {dtype} if dtype else {row.dtype for row in measurements if row.dtype}
+    known = facts.dtype or (start and start.dtype)
+    dtypes = dtypes or ({known} if known else {report.model_dtype for report in reports})
+    if len(dtypes) > 1 or not dtypes <= set(DTYPES):
+        raise ProfileError(
+            f"a profile is for one dtype, but got {' and '.join(sorted(dtypes))}; "
+            f"give --dtype with the one that the board ran in: {', '.join(DTYPES)}"
+        )
+    if start:
+        facts = replace(facts, cache_bytes=facts.cache_bytes or start.cache_bytes)
+        if facts.activations == type(facts.activations)():
+            facts = replace(facts, activations=start.activations)
+    device_class = facts.device_class or (start and start.device_class) or class_by_speed(speed)
+    board = Board(_of_class(replace(facts, dtype=dtypes.pop()), device_class), measurements, models)
+    return calibrate([board], (start and start.latency_s) or _shipped_prior(device_class), prior_is_fitted=True)[0]
+
+
+def fit_folder(measurements: Sequence[Measurement], models: Sequence[Traced], folder: Path) -> list[Fitted]:
+    """Every target in the measurements, from the assumed priors alone. This makes the shipped profiles."""
+    by_class: dict[str, list[Board]] = {}
+    for target in dict.fromkeys(row.target for row in measurements):
+        facts = load_facts(folder / f"{target}.toml")
+        if Path(target).name != target or not (facts.device_class and facts.dtype):
+            raise ProfileError(f"target {target!r} has no profile in {folder}; add one that gives its class and dtype")
+        rows = [(row, model) for row, model in zip(measurements, models, strict=True) if row.target == target]
+        board = Board(_of_class(facts, facts.device_class), [row for row, _ in rows], [model for _, model in rows])
+        by_class.setdefault(facts.device_class, []).append(board)
+    return [
+        fitted
+        for name, boards in by_class.items()
+        for fitted in calibrate(boards, CLASSES[name].costs, prior_is_fitted=False)
+    ]
+
+
+def _of_class(facts: Hardware, device_class: str) -> Hardware:
+    cache_kib = CLASSES[device_class].cache_kib
+    return replace(facts, device_class=device_class, cache_bytes=facts.cache_bytes or (cache_kib and 1024 * cache_kib))
+
+
+def _measured_ids() -> list[str]:
+    return [name for name in shipped_ids() if load_hardware(name).latency_s]
+
+
+def _shipped_prior(device_class: str) -> Workload:
+    boards = [board for board in map(load_hardware, _measured_ids()) if board.device_class == device_class]
+    prices = [astuple(board.latency_s) for board in boards if board.latency_s]
+    return Workload(*map(geometric_mean, zip(*prices, strict=True)))

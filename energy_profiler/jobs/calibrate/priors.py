@@ -1,0 +1,44 @@
+"""Where a fit starts for each class of device. These are assumptions; measurements move the fit from them."""
+
+from msgspec import Struct
+
+from energy_profiler.cost.workload import Workload
+
+
+class DeviceClass(Struct, frozen=True):
+    costs: Workload  # in the time of one pointwise MAC
+    cache_kib: int | None  # activations beyond this come from slower memory
+    fastest_macs_per_s: float
+
+
+def _costs(*, conv3x3: float, depthwise: float, **others: float) -> Workload:
+    return Workload(pointwise_mac=1, conv3x3_mac=conv3x3, conv_mac=1, depthwise_mac=depthwise, **others)
+
+
+# The wider a device's vector units, the more that all but dense products cost beside them.
+CLASSES = {
+    "microcontroller": DeviceClass(
+        _costs(conv3x3=1, depthwise=4, patch_element=2, output_element=15, weight_element=0.5, fused_element=0.5,
+               other_element=3, other_operation=2, spilled_byte=2, operator=2e3),
+        128, 7e8,
+    ),
+    "application": DeviceClass(
+        _costs(conv3x3=0.4, depthwise=2, patch_element=10, output_element=20, weight_element=5, fused_element=2,
+               other_element=8, other_operation=5, spilled_byte=2.5, operator=5e4),
+        2048, 2e10,
+    ),
+    "desktop": DeviceClass(
+        _costs(conv3x3=0.7, depthwise=10, patch_element=10, output_element=60, weight_element=30, fused_element=20,
+               other_element=30, other_operation=5, spilled_byte=7.5, operator=2e6),
+        32768, 5e11,
+    ),
+    "gpu": DeviceClass(
+        _costs(conv3x3=0.7, depthwise=30, patch_element=10, output_element=200, weight_element=30, fused_element=200,
+               other_element=200, other_operation=20, spilled_byte=1, operator=2e8),
+        None, float("inf"),
+    ),
+}  # fmt: skip
+
+
+def class_by_speed(macs_per_s: float) -> str:
+    return next(name for name, device in CLASSES.items() if macs_per_s <= device.fastest_macs_per_s)

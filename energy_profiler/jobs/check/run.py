@@ -1,0 +1,121 @@
+"""Runs budget jobs: profiles each model, finds its baseline and asks the gate."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from energy_profiler.api import profile_each
+from energy_profiler.errors import ProfileError, explain
+from energy_profiler.jobs.check.baselines import find_baseline
+from energy_profiler.jobs.check.config import Job
+from energy_profiler.render.views.check_layout import verdict_text
+from energy_profiler.report import Report
+from energy_profiler.report.gate import Verdict, doubts_in_baseline, judge, matches_nothing, weigh
+from energy_profiler.report.limits import Accepted, Budget, parse_limit
+from energy_profiler.report.stored import is_saved_report, load_reports
+
+# A job's report on each of its targets, or why it has none.
+Profiled = Sequence[Report] | str
+
+
+def profile_job(job: Job) -> Profiled:
+    try:
+        if job.problem:
+            return job.problem
+        if is_saved_report(job.model):
+            raise ProfileError("it is a saved report; check the model itself, with the report as --baseline")
+        reports = profile_each(
+            job.model, job.inputs or None, hw=list(job.budgets), what_if=job.changes, arch=job.arch, trust=job.trust
+        )
+    except Exception as error:  # even a bug of ours must not keep the other models from being checked
+        return explain(error)
+    return [replace(report, model=job.name) for report in reports]
+
+
+class _Judged(NamedTuple):
+    verdict: Verdict
+    budget: Budget
+    baseline: Report | str | None
+
+
+def verdicts(
+    results: Sequence[tuple[Job, Profiled]], budget_required: bool = True, unchecked: Sequence[Job] = ()
+) -> list[Verdict]:
+    """``unchecked`` are the config's other jobs, which may be the ones that need an accepted name."""
+    stored = cache(load_reports)
+    judged = []
+    for job, reports in results:
+        if isinstance(reports, str):
+            targets = ", ".join(Path(target).stem for target in job.budgets)
+            judged.append(_Judged(Verdict(job.name, targets, problems=[reports]), Budget(), None))
+            continue
+        for report, budget in zip(reports, job.budgets.values(), strict=True):
+            baseline = _baseline(job, report, stored)
+            judged.append(_Judged(judge(report, budget, baseline, budget_required), budget, baseline))
+    unseen = [*unchecked, *(job for job, reports in results if isinstance(reports, str))]
+    return _with_idle_names(judged, (a for job in unseen for budget in job.budgets.values() for a in budget.accepted))
+
+
+def _baseline(job: Job, report: Report, stored: Callable[[Path], list[Report]]) -> Report | str | None:
+    if not job.baseline:
+        return None
+    label = f"the baseline {os.path.relpath(job.baseline)}"
+    if not os.path.exists(job.baseline):  # noqa: PTH110 (pathlib's raises for a name that is too long)
+        return f"{label} is missing; write it with check --update"
+    try:
+        return find_baseline(stored(job.baseline), report, label, job.baseline_is_named)
+    except ProfileError as error:
+        return str(error)
+
+
+def _with_idle_names(judged: Sequence[_Judged], excused: Iterable[Accepted] = ()) -> list[Verdict]:
+    """An accepted name that none of its models needs is a problem, which is told with the first of them."""
+    present: dict[Accepted, set[str]] = {}
+    for verdict, budget, baseline in judged:
+        codes = {doubt.code for doubt in verdict.doubts}
+        for accepted in budget.accepted:
+            present.setdefault(accepted, set()).update(codes)
+            present[accepted].update(doubts_in_baseline(baseline) if isinstance(baseline, Report) else ())
+    idle = {accepted for accepted, codes in present.items() if accepted.name not in codes} - set(excused)
+    found = []
+    for verdict, budget, _ in judged:
+        told = [matches_nothing(each, present[each]) for each in dict.fromkeys(budget.accepted) if each in idle]
+        found.append(replace(verdict, problems=[*told, *verdict.problems]))
+        idle -= set(budget.accepted)
+    return found
+
+
+def fresh_baselines(results: Sequence[tuple[Job, Profiled]]) -> dict[Path, list[Report]]:
+    """The reports for each baseline file. One with a doubt that is not accepted is no measure for later ones."""
+    fresh: dict[Path, list[Report]] = {}
+    for job, reports in results:
+        if job.baseline and not isinstance(reports, str):
+            for report, budget in zip(reports, job.budgets.values(), strict=True):
+                if all(doubt.accepted for doubt in weigh(report, budget)):
+                    fresh.setdefault(job.baseline, []).append(report)
+    return fresh
+
+
+def assert_within(
+    report: Report,
+    limits: Mapping[str, Any],
+    baseline: Report | str | os.PathLike[str] | None,
+    fit: bool,
+    accept: Sequence[str],
+) -> None:
+    __tracebackhide__ = True
+    parsed = [
+        parse_limit(metric, text)
+        for metric, given in limits.items()
+        for text in (given if isinstance(given, list | tuple) else [given])
+    ]
+    if baseline is not None and not isinstance(baseline, Report):
+        baseline = find_baseline(load_reports(baseline), report, repr(os.fspath(baseline)), named_for_it=True)
+    budget = Budget(tuple(parsed), fit, tuple(map(Accepted, [accept] if isinstance(accept, str) else accept)))
+    (verdict,) = _with_idle_names([_Judged(judge(report, budget, baseline), budget, baseline)])
+    if verdict.status != "within":
+        raise AssertionError(verdict_text(verdict))

@@ -1,0 +1,79 @@
+"""Sweeps from Python. pandas and the machinery load on use."""
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from energy_profiler.errors import ProfileError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    import pandas
+    from matplotlib.figure import Figure
+
+    from energy_profiler.api import HardwareSpec
+
+
+def sweep(
+    models: Any,
+    inputs: Any = None,
+    hw: "Sequence[HardwareSpec] | HardwareSpec" = "45nm",
+    *,
+    what_if: Sequence[str] | str = (),
+    dtype: Sequence[str] | str = (),
+    accuracy: Any = None,
+    executor: "Executor | str | None" = None,
+    workers: int | None = None,
+    arch: str | None = None,
+    trust: bool = False,
+) -> "pandas.DataFrame":
+    """One row for each model, input, what-if and target. A failure is a row; Ctrl-C returns the rows so far.
+
+    Args:
+        models: Names, globs, modules, factories or ``(name, model)`` pairs, in any iterable or by name in a mapping.
+        inputs: A list of alternatives, each as ``profile`` takes it. By default, each model's own size.
+        hw: Hardware profiles, by id or path, or ``all``.
+        what_if: Each is tried alone, then all together, beside the unchanged model.
+        dtype: Likewise, ``float16`` or ``int8``.
+        accuracy: A CSV file, or a mapping from ``model``, ``(model, input)`` or ``(model, input, what_if)``.
+        executor: Any ``concurrent.futures.Executor``, or the address of a Dask scheduler.
+        workers: How many processes to use, with 0 for none; or how many the executor has.
+        arch: As for ``profile``, for every model.
+        trust: As for ``profile``, for every model.
+    """
+    import pandas
+
+    from energy_profiler.jobs.sweep.run import make_plan, run_sweep
+    from energy_profiler.report.pareto import COLUMNS
+
+    plan = make_plan(inputs, hw, what_if, dtype, arch, trust)
+    rows, interrupted = run_sweep(models, plan, accuracy, executor, workers)
+    if interrupted:
+        warnings.warn("the sweep was interrupted; these are the rows that had finished", stacklevel=2)
+    # Typed from the start, or one failure would turn exact counts into floats.
+    frame = pandas.DataFrame({key: pandas.Series([row[key] for row in rows], dtype=_dtype(key)) for key in COLUMNS})
+    frame.attrs["interrupted"] = interrupted
+    return frame
+
+
+def plot_sweep(frame: "pandas.DataFrame") -> "Figure":
+    """Each target's candidates and Pareto front. The front is found afresh, so the frame may be edited first."""
+    from energy_profiler.render.backends.plots import figure
+    from energy_profiler.render.views.sweep_layout import layout
+    from energy_profiler.report.pareto import mark_fronts
+
+    records = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    rows = [{str(key): value for key, value in record.items()} | {"pareto": False} for record in records]
+    mark_fronts(rows)
+    if all(row["error"] for row in rows):
+        raise ProfileError("the sweep has no figures to plot; see its error column")
+    return figure(layout(rows, frame.attrs.get("interrupted", False)))
+
+
+def _dtype(column: str) -> Any:
+    from energy_profiler.report import Totals
+
+    if column == "accuracy" or column.endswith(("_j", "_s")):
+        return float
+    return "Int64" if column in Totals.__struct_fields__ else {"pareto": bool, "fits": "boolean"}.get(column, str)

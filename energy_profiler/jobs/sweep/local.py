@@ -1,0 +1,149 @@
+"""Run tasks on this machine's cores.
+
+A worker holds one task at a time, so its death names the culprit and costs no other result. The standard
+library's pools cannot say which task broke them, nor stop one that is running.
+"""
+
+import gc
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import time
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from energy_profiler.jobs.sweep.task import Finished, Task, is_module
+from energy_profiler.readers import is_library
+
+# A forked worker starts in milliseconds, with torch loaded. Only Linux forks safely.
+_FORKS = sys.platform == "linux"
+# A library's models run no user code, so they need a worker only once the sweep has proved long.
+_SHORT_S = 0.25
+_OBJECTS_BEFORE_COLLECTING = 20_000
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_workers() -> int:
+    """Spawning runs the caller's script again, a daemon may have no children, and CUDA does not survive a fork."""
+    torch = sys.modules.get("torch")
+    barred = not _FORKS or multiprocessing.current_process().daemon or (torch and torch.cuda.is_initialized())
+    return 0 if barred else cores()
+
+
+def run_locally(tasks: Iterable[Task], workers: int) -> Generator[Finished, None, None]:
+    pool = _Pool(workers)
+    spent: dict[str, float] = {}
+    try:
+        for task in tasks:
+            library = task.model.partition(":")[0] if isinstance(task.model, str) and is_library(task.model) else None
+            if library and (library not in spent or sum(spent.values()) < _SHORT_S):
+                start = time.perf_counter()
+                finished = task.run()
+                # The first of each library pays for its import, which later workers inherit.
+                spent[library] = spent[library] + time.perf_counter() - start if library in spent else 0
+                yield finished
+            elif workers and (packed := _packed(task)):
+                yield from pool.make_room()
+                pool.send(task, packed)
+            else:
+                yield task.run()
+            yield from pool.collect(timeout=0)
+        while pool.busy:
+            yield from pool.collect()
+    finally:
+        pool.close()
+
+
+def _packed(task: Task) -> bytes | None:
+    """None for what must run here: copying a live module takes longer than recording it."""
+    if not is_module(task.model):
+        with suppress(Exception):  # a factory may hold a lock or an open file
+            return pickle.dumps(task)
+    return None
+
+
+class _Pool:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._processes: dict[Connection, Any] = {}
+        self.busy: dict[Connection, Task] = {}
+
+    def make_room(self) -> Iterator[Finished]:
+        while len(self.busy) == self._size:
+            yield from self.collect()
+
+    def send(self, task: Task, packed: bytes) -> None:
+        for pipe in [pipe for pipe in self._processes if pipe not in self.busy]:
+            if self._processes[pipe].is_alive():
+                break
+            self._stop(pipe)
+        else:
+            pipe = self._start(task)
+        self.busy[pipe] = task
+        with suppress(OSError):  # collect finds that it has died
+            pipe.send_bytes(packed)
+
+    def collect(self, timeout: float = 1) -> Iterator[Finished]:
+        ready = wait(list(self.busy), timeout) if self.busy else []
+        # A dead worker's own children may keep its pipe open.
+        for pipe in [pipe for pipe in self.busy if pipe in ready or not self._processes[pipe].is_alive()]:
+            task, finished = self.busy.pop(pipe), None
+            with suppress(EOFError, OSError):
+                finished = pipe.recv() if pipe.poll() else None
+            yield finished or task.failed(_death(self._stop(pipe)))
+
+    def close(self) -> None:
+        for process in self._processes.values():
+            process.kill()
+        for pipe in list(self._processes):
+            self._stop(pipe)
+
+    def _start(self, task: Task) -> Connection:
+        if _FORKS and not str(task.model).lower().endswith((".onnx", ".tflite")):
+            import_module("energy_profiler.capture.live")
+        context: Any = multiprocessing.get_context("fork" if _FORKS else "spawn")
+        ours, theirs = multiprocessing.Pipe()
+        process = context.Process(target=_serve, args=(theirs, [ours, *self._processes] if _FORKS else []))
+        process.start()
+        self._processes[ours] = process
+        theirs.close()
+        return ours
+
+    def _stop(self, pipe: Connection) -> int:
+        process = self._processes.pop(pipe)
+        process.kill()
+        process.join()
+        pipe.close()
+        return int(process.exitcode)
+
+
+def _death(status: int) -> str:
+    how = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
+    return f"its worker died ({how}); check that the model runs alone and fits in memory"
+
+
+def _serve(pipe: Connection, inherited: list[Connection]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a fork inherits the handler of the command
+    for other in inherited:  # so that the parent's death closes ours
+        other.close()
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
+    # OpenMP's threads do not survive a fork, and the other cores have workers of their own.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+    with suppress(EOFError, OSError):
+        while True:
+            packed = pipe.recv_bytes()
+            finished = pickle.loads(packed).run()
+            sys.stdout.flush()
+            pipe.send(finished)

@@ -1,0 +1,105 @@
+"""A sweep from start to finish, keeping every row whatever stops it."""
+
+import os
+import sys
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from energy_profiler.cost.target import Hardware
+from energy_profiler.errors import ProfileError
+from energy_profiler.hardware import expand_targets, load_hardware
+from energy_profiler.jobs.sweep import local, remote
+from energy_profiler.jobs.sweep.accuracy import Accuracies
+from energy_profiler.jobs.sweep.candidates import Candidate, candidates, sizes
+from energy_profiler.jobs.sweep.task import Finished, Plan, Task, reason
+from energy_profiler.passes.what_if import variants
+from energy_profiler.report.pareto import Row, mark_fronts
+
+
+class Outcome(NamedTuple):
+    rows: list[Row]
+    interrupted: bool
+
+
+def make_plan(
+    inputs: Any, hw: Any, what_if: Any, dtype: Any, arch: str | None, trust: bool, keeps_reports: bool = False
+) -> Plan:
+    changes = variants(_several(what_if), _several(dtype))
+    return Plan(sizes(inputs), changes, _targets(_several(hw)), os.getcwd(), arch, trust, keeps_reports)  # noqa: PTH109
+
+
+def run_sweep(models: Any, plan: Plan, accuracy: Any, executor: Executor | str | None, workers: int | None) -> Outcome:
+    if workers is not None and workers < 0:
+        raise ProfileError(f"workers is {workers}; give 0 to stay in this process, or more")
+    accuracies = Accuracies(accuracy, len(plan.sizes) > 1)
+    named, total = candidates(models)
+    if isinstance(named, list):
+        accuracies.check_names([name for name, _ in named])
+    finished: list[Finished] = []
+    interrupted = False
+    try:
+        with ExitStack() as stack:
+            tasks = _tasks(named, plan, finished)
+            if isinstance(executor, str):
+                executor, threads = stack.enter_context(remote.dask_executor(executor))
+                workers = workers or threads
+            if executor is None:
+                results = local.run_locally(tasks, local.default_workers() if workers is None else workers)
+            else:
+                results = remote.run_on(executor, tasks, workers)
+            _gather(stack.enter_context(closing(results)), finished, total)
+    except KeyboardInterrupt:
+        interrupted = True
+    rows = [row for _, rows in sorted(finished, key=lambda each: each[0]) for row in rows]
+    for row in rows:
+        row["accuracy"] = accuracies.of(row)
+    mark_fronts(rows)
+    return Outcome(rows, interrupted)
+
+
+def _several(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | os.PathLike) else list(given or ())
+
+
+def _targets(specs: Sequence[Any]) -> list[Hardware]:
+    """Loaded here, so that no worker needs the files. Two with one id are named as they were typed."""
+    loaded = {os.fspath(spec): load_hardware(spec) for spec in expand_targets(specs or ["45nm"])}
+    ids = [target.id for target in loaded.values()]
+    return [replace(target, id=spec) if ids.count(target.id) > 1 else target for spec, target in loaded.items()]
+
+
+def _tasks(named: Iterable[Candidate], plan: Plan, finished: list[Finished]) -> Iterator[Task]:
+    try:
+        for number, (name, model) in enumerate(named):
+            yield Task(number, name, model, plan)
+    except Exception as error:  # the user's generator, which cannot go on
+        finished.append(Task(sys.maxsize, "(the remaining models)", None, plan).failed(reason(error)))
+
+
+def _gather(results: Generator[Finished, None, None], finished: list[Finished], total: int | None) -> None:
+    if not sys.stderr.isatty():
+        for result in results:
+            finished.append(result)  # one at a time, since Ctrl-C may come between any two
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    # It has no thread of its own, which a fork could catch holding a lock.
+    bar = Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    with bar:
+        models = bar.add_task("Sweeping", total=total)
+        for result in results:
+            finished.append(result)
+            bar.update(models, advance=1, refresh=True)

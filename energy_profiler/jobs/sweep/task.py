@@ -1,0 +1,127 @@
+"""One candidate's work, wherever it runs: record it once for each input, and price it many times."""
+
+import os
+import pickle
+from collections.abc import Iterable, Iterator
+from contextlib import chdir
+from itertools import product
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, astuple, replace
+
+from energy_profiler.api import trace
+from energy_profiler.cost.price import price
+from energy_profiler.cost.target import Hardware
+from energy_profiler.errors import ProfileError, explain, first_line
+from energy_profiler.ir.inputs import as_inputs
+from energy_profiler.passes.what_if import apply
+from energy_profiler.render.views import headline
+from energy_profiler.report import Report
+from energy_profiler.report.pareto import COLUMNS, Row
+
+_BLANK: Row = dict.fromkeys(COLUMNS) | {"pareto": False}
+_BLANK |= dict.fromkeys(COLUMNS[COLUMNS.index("model_dtype") :], "")
+
+Finished = tuple[int, list[Row]]  # a task's number, and its rows
+
+
+class Plan(Struct, frozen=True):
+    """What every candidate is crossed with."""
+
+    sizes: list[Any]  # each is one call's inputs, or None for the model's own
+    variants: list[tuple[str, ...]]
+    targets: list[Hardware]
+    folder: str  # where relative paths start
+    arch: str | None = None
+    trust: bool = False
+    keeps_reports: bool = False  # each row then holds its whole report, as JSON
+
+
+class Task(Struct, frozen=True):
+    number: int
+    name: str
+    model: Any
+    plan: Plan
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lambdas and a notebook's classes travel too, whichever pickler an executor uses."""
+        import cloudpickle
+
+        return _unpack, (cloudpickle.dumps(astuple(self)),)
+
+    def run(self) -> Finished:
+        # The next candidate must be found even if this one changes the working directory.
+        with chdir(self.plan.folder if os.path.isdir(self.plan.folder) else "."):  # noqa: PTH112
+            try:
+                model = self.model() if is_factory(self.model) else self.model
+            except (Exception, SystemExit) as error:
+                return self.failed(reason(error))
+            return self.number, [row for size in self.plan.sizes for row in self._rows(model, size)]
+
+    def failed(self, why: str) -> Finished:
+        return self.number, [row for size in self.plan.sizes for row in self._failures(size, self.plan.variants, why)]
+
+    def _rows(self, model: Any, size: Any) -> Iterator[Row]:
+        plan = self.plan
+        try:
+            traced = replace(trace(model, size, arch=plan.arch, trust=plan.trust), name=self.name, other_sizes=[])
+        except Exception as error:
+            yield from self._failures(size, plan.variants, explain(error))
+            return
+        for changes in plan.variants:
+            try:
+                changed = apply(traced, changes)
+                yield from [_row(price(changed, target), plan.keeps_reports) for target in plan.targets]
+            except Exception as error:
+                yield from self._failures(size, [changes], explain(error))
+
+    def _failures(self, size: Any, variants: Iterable[tuple[str, ...]], why: str) -> Iterator[Row]:
+        known = {"model": self.name, "input": "+".join(map(headline.input_text, as_inputs(size))), "error": why}
+        for changes, target in product(variants, self.plan.targets):
+            yield _BLANK | known | {"what_if": "+".join(changes), "hardware": target.id}
+
+
+def is_factory(model: Any) -> bool:
+    return callable(model) and not is_module(model)
+
+
+def is_module(model: Any) -> bool:
+    """Asked without importing torch, which a sweep of graph files never needs."""
+    return hasattr(model, "named_modules") and not isinstance(model, type)
+
+
+def reason(error: BaseException) -> str:
+    """For a failure in the user's own factory, generator or executor."""
+    return str(error) if isinstance(error, ProfileError) else f"{type(error).__name__}: {first_line(error)}"
+
+
+def _unpack(packed: bytes) -> Task:
+    return Task(*pickle.loads(packed))
+
+
+def _row(report: Report, keeps_report: bool) -> Row:
+    band = report.latency_estimate
+    return {
+        **_BLANK,
+        "model": report.model,
+        "input": "+".join(map(headline.input_text, report.inputs)),
+        "what_if": "+".join(report.what_if),
+        "hardware": report.hardware,
+        **asdict(report.totals),
+        "fits": report.fits,
+        "latency_low_s": band and band.low,
+        "latency_high_s": band and band.high,
+        "model_dtype": report.model_dtype,
+        "deployed_dtype": report.deployed_dtype,
+        "input_source": "+".join(given.source for given in report.inputs),
+        "architecture": report.architecture or "",
+        "guessed": " ".join(dict.fromkeys(report.guessed)),
+        "uncounted": " ".join(headline.uncounted_calls(report)),
+        "cautions": " | ".join(report.cautions),
+        "doubts": headline.doubt_codes(report),
+        "notes": [*map(headline.doubt_text, report.doubts), *report.caution_summaries],
+        "fit_word": headline.fit_word(report),
+        **({"report": msgspec.json.encode(report)} if keeps_report else {}),
+    }

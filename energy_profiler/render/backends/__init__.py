@@ -1,0 +1,1 @@
+"""How to write it: each backend writes a Document or records in one format."""

@@ -1,0 +1,94 @@
+"""A Document as aligned text. Tables are padded here because rich's own take seconds on long models."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+from rich.cells import cell_len
+from rich.style import Style
+
+from energy_profiler.render.backends.fit import GAP, Strip, fit
+from energy_profiler.render.document import (
+    Cell,
+    Document,
+    Facts,
+    Heading,
+    Notes,
+    Remark,
+    Share,
+    Table,
+    TextBlock,
+    cell_text,
+    text_blocks,
+)
+from energy_profiler.render.screen import Screen
+from energy_profiler.render.text import printable
+
+_BAR_WIDTH = 8
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+_TO_ASCII = str.maketrans({"µ": "u", "—": "-", "×": "x", "─": "-", "█": "#"} | dict.fromkeys(_EIGHTHS, " "))
+_SPACE_AFTER_NUMBER = re.compile(r"(?<=\d) (?=\w)")
+
+
+def write(document: Document, screen: Screen) -> str:
+    return "\n\n".join("\n".join(_lines(block, screen)) for block in text_blocks(document)) + "\n"
+
+
+def _lines(block: TextBlock, screen: Screen) -> Iterator[str]:
+    match block:
+        case Heading():
+            yield from _paragraph(block.text, screen, style="bold")
+        case Facts():
+            width = max(cell_len(_show(fact.label, screen)) for fact in block.items) + GAP
+            for fact in block.items:
+                lead = _pad(_show(fact.label, screen), width, right=False)
+                yield from _paragraph(fact.text, screen, lead, "bold red" if fact.alarming else "")
+        case Table():
+            ellipsis = "~" if screen.ascii_only else "…"
+            for index, strips in enumerate(fit(block, screen.width, lambda cell: _show(cell, screen), ellipsis)):
+                if index:
+                    yield ""
+                yield from _table(strips, block.highlight, screen)
+        case Remark():
+            yield from _paragraph(block.text, screen)
+        case Notes():
+            yield from _paragraph(block.title, screen, style="bold")
+            for item in block.items:
+                yield from _paragraph(item, screen, "- ", "dim")
+
+
+def _table(strips: list[Strip], highlight: int | None, screen: Screen) -> Iterator[str]:
+    padded = ([_pad(text, strip.width, strip.column.numeric) for text in strip.texts] for strip in strips)
+    header, *rows = ((" " * GAP).join(cells) for cells in zip(*padded, strict=True))
+    yield _paint(header.rstrip(), "bold", screen)
+    yield _paint(_show("─" * cell_len(header), screen), "dim", screen)
+    for index, row in enumerate(rows):
+        yield _paint(row.rstrip(), "bold yellow" if index == highlight else "", screen)
+
+
+def _paragraph(text: str, screen: Screen, lead: str = "", style: str = "") -> Iterator[str]:
+    # NUL, which _show never lets through, ties a number to its unit while the text is wrapped.
+    tied = _SPACE_AFTER_NUMBER.sub("\0", _show(text, screen))
+    indent = cell_len(lead)
+    for line in textwrap.wrap(tied, max(screen.width - indent, 30), break_on_hyphens=False):
+        yield _paint(lead + line.replace("\0", " "), style, screen)
+        lead = " " * indent
+
+
+def _show(cell: Cell, screen: Screen) -> str:
+    text = printable(cell_text(cell))
+    if isinstance(cell, Share):
+        full, eighths = divmod(round(cell.of_largest * _BAR_WIDTH * 8), 8)
+        text += " " + ("█" * full + _EIGHTHS[eighths]).rstrip().ljust(_BAR_WIDTH)
+    if screen.ascii_only:
+        return text.translate(_TO_ASCII).encode("ascii", "backslashreplace").decode()
+    return text
+
+
+def _pad(text: str, width: int, right: bool) -> str:
+    space = " " * (width - cell_len(text))
+    return space + text if right else text + space
+
+
+def _paint(text: str, style: str, screen: Screen) -> str:
+    return Style.parse(style).render(text) if screen.colour and style else text

@@ -1,0 +1,1 @@
+"""What to show: each view turns reports into a Document or records."""

@@ -1,0 +1,146 @@
+"""The gate's verdicts: a line for each limit, then why each failure failed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from energy_profiler.common import units
+from energy_profiler.render.backends.junit import Case
+from energy_profiler.render.document import Cell, Column, Document, Fact, Facts, Heading, Table
+from energy_profiler.render.formats import Subject, find_format
+from energy_profiler.render.screen import PLAIN
+from energy_profiler.render.views.changes_layout import changes_table
+from energy_profiler.report import SCHEMA
+from energy_profiler.report.gate import EXIT_STATUS, Outcome, Status, Verdict
+from energy_profiler.report.limits import METRICS
+
+_WORDS: dict[Status, str] = {"within": "within budget", "over": "over budget", "unknown": "cannot tell"}
+
+
+def overall(verdicts: Sequence[Verdict]) -> Status:
+    return max((verdict.status for verdict in verdicts), key=EXIT_STATUS.__getitem__, default="unknown")
+
+
+def subject(verdicts: Sequence[Verdict]) -> Subject:
+    def data() -> dict[str, Any]:
+        checks = [msgspec.to_builtins(verdict) | {"status": verdict.status} for verdict in verdicts]
+        return {"schema": SCHEMA, "status": overall(verdicts), "checks": checks}
+
+    def records() -> list[dict[str, object]]:
+        return [
+            {"model": verdict.model, "hardware": verdict.hardware, "status": verdict.status}
+            | {key: getattr(outcome, key, None) for key in ("metric", "budget", "limit", "value", "baseline", "excess")}
+            | {
+                "problems": " ".join(verdict.problems),
+                "doubts": " ".join(dict.fromkeys(d.code for d in verdict.doubts)),
+            }
+            | {"baseline_model": verdict.baseline_model, "what_if": "+".join(verdict.what_if), "input": verdict.inputs}
+            | {"notes": " | ".join(f"{label}: {text}" for label, text in _notes(verdict))}
+            for verdict in verdicts
+            for outcome in [*verdict.outcomes] or (None,)
+        ]
+
+    named = _told_apart(verdicts)
+    return Subject(lambda: _document(named), data, records, lambda: list(map(_case, named)))
+
+
+def _told_apart(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """A model that is checked twice on one target is named with its what-ifs and inputs."""
+    times = Counter((verdict.model, verdict.hardware) for verdict in verdicts)
+    return [
+        replace(verdict, model=f"{' + '.join((verdict.model, *verdict.what_if))} at {verdict.inputs}")
+        if times[verdict.model, verdict.hardware] > 1 and verdict.inputs
+        else verdict
+        for verdict in verdicts
+    ]
+
+
+def _notes(verdict: Verdict) -> list[tuple[str, str]]:
+    """What a reader must know even of a model that passes, each with its label."""
+    return [
+        *(("Accepted", f"{doubt.text} ({doubt.code})") for doubt in verdict.doubts if doubt.accepted),
+        *([("Baseline", f"it is held to the report of {verdict.baseline_model}")] if verdict.baseline_model else []),
+        *(("Caution", text) for text in verdict.cautions),
+    ]
+
+
+def verdict_text(verdict: Verdict) -> str:
+    return find_format("table").write(Subject(lambda: _explanation(verdict) + _noted([verdict]), dict, list), PLAIN)
+
+
+def _case(verdict: Verdict) -> Case:
+    over = [f"{outcome.metric} {_excess(outcome)}" for outcome in verdict.outcomes if outcome.excess]
+    kind = {"within": None, "over": "failure", "unknown": "error"}[verdict.status]
+    details = verdict_text(verdict) if kind else ""
+    notes = [f"{label}: {text}" for label, text in _notes(verdict)]
+    return Case(verdict.hardware, verdict.model, kind, "; ".join([*verdict.problems, *over]), details, notes)
+
+
+def _document(verdicts: Sequence[Verdict]) -> Document:
+    tally = Counter(verdict.status for verdict in verdicts)
+    summary = ", ".join(f"{tally[status]} {words}" for status, words in _WORDS.items() if tally[status])
+    columns = [
+        Column("Model", shorten_to=16),
+        Column("Target", shorten_to=10),
+        Column("Metric"),
+        Column("Value", numeric=True),
+        Column("Limit", numeric=True),
+        Column("Result"),
+    ]
+    rows: list[Sequence[Cell]] = []
+    for verdict in verdicts:
+        for outcome in verdict.outcomes:
+            show = METRICS[outcome.metric].show
+            result = "OVER" if outcome.excess else "unsure" if verdict.problems else "ok"
+            rows.append(
+                (verdict.model, verdict.hardware, outcome.metric, show(outcome.value), show(outcome.limit), result)
+            )
+        if not verdict.outcomes:
+            result = "unsure" if verdict.problems else "no limit"
+            rows.append((verdict.model, verdict.hardware, *[units.DASH] * 3, result))
+    explained = [block for verdict in verdicts if verdict.status != "within" for block in _explanation(verdict)]
+    return [Heading(f"Budgets: {summary}"), Table(columns, rows), *_noted(verdicts), *explained]
+
+
+def _noted(verdicts: Sequence[Verdict]) -> Document:
+    facts = [
+        Fact(label, f"{verdict.model} on {verdict.hardware}: {text}")
+        for verdict in verdicts
+        for label, text in _notes(verdict)
+    ]
+    return [Facts(facts)] if facts else []
+
+
+def _explanation(verdict: Verdict) -> Document:
+    where = f"{verdict.model} on {verdict.hardware}" if verdict.hardware else verdict.model
+    document: Document = [Heading(f"{where}: {_WORDS[verdict.status]}")]
+    if verdict.problems:
+        document.append(Facts([Fact("Because", problem, alarming=True) for problem in verdict.problems]))
+    for outcome in verdict.outcomes:
+        if outcome.excess:
+            document += [Facts([Fact(outcome.metric, _excess(outcome), alarming=True)]), *_layers(outcome)]
+    return document
+
+
+def _excess(outcome: Outcome) -> str:
+    show = METRICS[outcome.metric].show
+    share = f" ({units.percent(outcome.excess / outcome.limit)})" if outcome.limit > 0 else ""
+    basis = ", which is what the board has" if outcome.budget == "fit" else ""
+    if outcome.baseline is not None:
+        basis += f", {outcome.budget} on" if outcome.budget[0] in "+-" else ", against"
+        basis += f" the baseline's {show(outcome.baseline)}"
+    excess = show(outcome.excess if METRICS[outcome.metric].unit in ("joule", "second") else max(outcome.excess, 1))
+    return f"is {show(outcome.value)}: {excess}{share} over the limit of {show(outcome.limit)}{basis}"
+
+
+def _layers(outcome: Outcome) -> Document:
+    show = METRICS[outcome.metric].show
+    if not outcome.changes:
+        return []
+    if outcome.baseline is not None:
+        return [changes_table(outcome.changes, "Changed most", show)]
+    rows = [(change.layer, show(change.after)) for change in outcome.changes if change.after]
+    return [Table([Column("Costliest", shorten_to=22), Column(outcome.metric, numeric=True)], rows)]

@@ -1,0 +1,218 @@
+"""Models side by side, with the saving against the first."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from energy_profiler.common import units
+from energy_profiler.ir.doubts import Code
+from energy_profiler.render.document import Cell, Column, Document, Fact, Facts, Heading, Notes, Remark, Table
+from energy_profiler.render.views import chart_layout, decision_facts, headline, rollup
+from energy_profiler.render.views.changes_layout import changes_table
+from energy_profiler.render.views.report_layout import layer_blocks
+from energy_profiler.report import Report
+from energy_profiler.report.changes import layer_changes, revised_figures
+
+Metrics = dict[str, tuple[str, Callable[[Any], str]]]
+
+_COUNTS: Metrics = {
+    "macs": ("MACs", units.count),
+    "adder_terms": ("Adder terms", units.count),
+    "mul": ("Multiplications", units.count),
+    "add": ("Additions", units.count),
+    "params": ("Parameters", units.count),
+    "size_bytes": ("Size", units.byte_size),
+}
+COSTS: Metrics = {
+    "compute_energy_j": ("Compute energy", units.joules),
+    "memory_energy_j": ("Memory energy", units.joules),
+    "energy_j": ("Total energy", units.joules),
+    "latency_s": ("Latency", units.seconds),
+    "cycles": ("Cycles", units.count),
+    "flash_bytes": ("Flash", units.byte_size),
+    "peak_ram_bytes": ("Peak RAM", units.byte_size),
+}
+_UNCHANGED = "as it is"
+_LONGEST_LABEL = 24
+_SHOWN_CHANGES = 15
+
+
+def saving(first: Report, report: Report, field: str) -> float | None:
+    """The fraction of the first model's figure that this one saves, if that can be told."""
+    base, value = getattr(first.totals, field), getattr(report.totals, field)
+    return (base - value) / base if base and value is not None and _are_comparable(first, report, field) else None
+
+
+def _are_comparable(first: Report, report: Report, field: str) -> bool:
+    """The same rules gave both, both counts are whole, and any premise that is in doubt for one is so for the other."""
+    if field in revised_figures(first, report):
+        return False
+    unshared = {doubt.code for doubt in first.doubts} ^ {doubt.code for doubt in report.doubts}
+    if field in _COUNTS:  # which no target changes
+        unshared.discard(Code.CONVERTED_DTYPE)
+    return first.is_whole and report.is_whole and not unshared
+
+
+def by_hardware(reports: Sequence[Report]) -> list[list[Report]]:
+    groups: dict[str, list[Report]] = {}
+    for report in reports:
+        groups.setdefault(report.hardware, []).append(report)
+    return list(groups.values())
+
+
+def input_cautions(reports: Sequence[Report]) -> list[str]:
+    found = []
+    if len({tuple(given.shape for given in report.inputs) for report in reports}) > 1:
+        found.append("the inputs differ, so the savings are not like for like; give one --input for all")
+    if any(len({report.hardware_digest for report in group}) > 1 for group in by_hardware(reports)):
+        found.append("a profile's numbers differ between the reports, so the savings are not like for like")
+    pairs = ((group[0], report) for group in by_hardware(reports) for report in group)
+    if revised := sorted({field for pair in pairs for field in revised_figures(*pair)}):
+        found.append(f"a saved report has {', '.join(revised)} from other rules, so they have no saving; save it again")
+    return found
+
+
+def layout(reports: Sequence[Report], depth: int | None, top: int | None, changes: bool) -> Document:
+    """Without ``changes``, layers are listed only if ``depth`` or ``top`` asks for them."""
+    groups = by_hardware(reports)
+    models = groups[0]
+    labels = _labels(models)
+    document: Document = [
+        Heading(_title(models)),
+        Facts(_doubt_facts(groups, labels) + _model_facts(models, labels)),
+        Table(_columns("Per inference", labels), _metric_rows(models, _COUNTS)),
+    ]
+    for group in groups:
+        document += _hardware_blocks(group, labels)
+        if changes:
+            for label, report in zip(labels[1:], group[1:], strict=True):
+                document += _changes(group[0], report, label, depth, top or _SHOWN_CHANGES)
+        elif depth is not None or top is not None:
+            for label, report in zip(labels, group, strict=True):
+                document += [Remark(f"Layers of {label}:"), *layer_blocks(report, depth, top)]
+    document.append(Remark(f"Savings are against {_first(labels)}; a negative saving is an extra cost."))
+    return document + _assumptions(groups, labels)
+
+
+def _changes(first: Report, report: Report, label: str, depth: int | None, top: int) -> Document:
+    field, measure = rollup.measure(report.totals)
+    before, after = (replace(each, layers=rollup.rows(each, depth, None)) for each in (first, report))
+    changes = layer_changes(before, after, field)
+    added, removed = (sum(getattr(change, side) is None for change in changes) for side in ("before", "after"))
+    counts = f"{len(changes) - added - removed} changed in {measure}, {added} added, {removed} removed"
+    more = f" For all, use --top {len(changes)}." if len(changes) > top else ""
+    show = COSTS[field][1] if field in COSTS else units.count
+    return [
+        Remark(f"Layers of {label}: {counts}.{more}"),
+        *([changes_table(changes[:top], "Layer", show)] if changes else []),
+    ]
+
+
+def _are_what_ifs(models: Sequence[Report]) -> bool:
+    """Whether they are one model at one input, each with other changes."""
+    subjects = {(report.model, headline.inputs_text(report)) for report in models}
+    return len(subjects) == 1 and len({report.what_if for report in models}) == len(models)
+
+
+def _what_if(report: Report) -> str:
+    return "+".join(report.what_if) or _UNCHANGED
+
+
+def _title(models: Sequence[Report]) -> str:
+    if _are_what_ifs(models):
+        return f"{models[0].model}: {' vs '.join(map(_what_if, models))}"
+    return " vs ".join(report.title for report in models)
+
+
+def _first(labels: Sequence[str]) -> str:
+    return f"the model {_UNCHANGED}" if labels[0] == _UNCHANGED else labels[0]
+
+
+def _labels(models: Sequence[Report]) -> list[str]:
+    if _are_what_ifs(models):
+        return list(map(_what_if, models))
+    names = [report.title for report in models]
+    if len(set(names)) == len(names) and max(map(len, names)) <= _LONGEST_LABEL:
+        return names
+    return [f"Model {number}" for number in range(1, len(names) + 1)]
+
+
+def _doubt_facts(groups: Sequence[Sequence[Report]], labels: Sequence[str]) -> list[Fact]:
+    facts = dict.fromkeys(fact for group in groups for fact in headline.doubt_facts(group, labels))
+    if facts and not all(_are_comparable(group[0], report, "energy_j") for group in groups for report in group):
+        facts[Fact("Savings", "none is given where it would rest on that")] = None
+    return list(facts)
+
+
+def _model_facts(models: Sequence[Report], labels: Sequence[str]) -> list[Fact]:
+    facts = []
+    shared = _are_what_ifs(models)
+    for label, report in [(models[0].model, models[0])] if shared else zip(labels, models, strict=True):
+        inputs, assumed = headline.inputs_text(report), headline.input_assumed(report)
+        name = "" if label == report.title else f"{report.title}, "
+        facts.append(Fact("Input", inputs, assumed) if shared else Fact(label, f"{name}input {inputs}", assumed))
+        if report.architecture:
+            facts.append(Fact("Built as", headline.architecture_text(report), "architecture" in report.guessed))
+    return facts + [Fact("WARNING", text, alarming=True) for text in input_cautions(models)]
+
+
+def _hardware_blocks(group: Sequence[Report], labels: Sequence[str]) -> Document:
+    rows = _metric_rows(group, COSTS)
+    if set(verdicts := list(map(headline.fit_word, group))) != {units.DASH}:
+        rows.append(_row("Fits", verdicts))
+    if any(report.battery for report in group):
+        lives = (report.battery.life_s if report.battery else None for report in group)
+        rows.append(_row("Battery life", list(map(units.duration, lives))))
+    dtypes = dict(zip(labels, map(headline.dtype_text, group), strict=True))
+    precision = "; ".join(f"{label}: {text}" for label, text in dtypes.items())
+    facts = [Fact("Precision", dtypes[labels[0]] if len(set(dtypes.values())) == 1 else precision)]
+    other_sizes: Document = []
+    for label, report in zip(labels, group, strict=True):
+        if report.fits is False:
+            facts.append(Fact("Does not fit", f"{label} needs {headline.memory_text(report)}", alarming=True))
+        facts += decision_facts.facts(report, f"{label}: ")
+        if report.latency_estimate:
+            band = headline.band_text(report.latency_estimate, units.seconds)
+            facts.append(Fact("Latency", f"{label}: {units.seconds(report.totals.latency_s)}{band}"))
+        other_sizes += headline.other_sizes(report, f"{label} at")
+    facts += [
+        Fact("Caution", text, alarming=True) for text in headline.once([report.cautions for report in group], labels)
+    ]
+    heading = Heading(f"On {headline.hardware_text(group[0])}")
+    charts = chart_layout.of_models(group, labels)
+    return [heading, Table(_columns("Per inference", labels), rows), Facts(facts), *other_sizes, *charts]
+
+
+def _columns(title: str, labels: Sequence[str]) -> list[Column]:
+    columns = [Column(title), Column(labels[0], numeric=True)]
+    for label in labels[1:]:
+        columns += [Column(label, numeric=True), Column("Saving", numeric=True, follows=True)]
+    return columns
+
+
+def _metric_rows(group: Sequence[Report], metrics: Metrics) -> list[list[Cell]]:
+    rows = []
+    for field, (title, show) in metrics.items():
+        fractions = (saving(group[0], report, field) for report in group[1:])
+        savings = ["n/a" if fraction is None else units.percent(fraction) for fraction in fractions]
+        rows.append(_row(title, [show(getattr(report.totals, field)) for report in group], savings))
+    return rows
+
+
+def _row(title: str, values: Sequence[str], savings: Sequence[str] = ()) -> list[Cell]:
+    row: list[Cell] = [title, values[0]]
+    for index, value in enumerate(values[1:]):
+        row += [value, savings[index] if savings else ""]
+    return row
+
+
+def _assumptions(groups: Sequence[Sequence[Report]], labels: Sequence[str]) -> Document:
+    """Each once: those that every target shares, then each target's own."""
+    lists = [headline.once([report.assumptions for report in group], labels) for group in groups]
+    shared = [text for text in lists[0] if all(text in texts for texts in lists)]
+    sections = {"Assumptions": shared} | {
+        f"Assumptions on {group[0].hardware}": [text for text in texts if text not in shared]
+        for group, texts in zip(groups, lists, strict=True)
+    }
+    return [Notes(title, texts) for title, texts in sections.items() if texts]

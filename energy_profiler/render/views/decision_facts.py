@@ -1,0 +1,59 @@
+"""What a report says about a battery, and about sending the input away."""
+
+from collections.abc import Sequence
+
+from energy_profiler.common import units
+from energy_profiler.render.document import Fact
+from energy_profiler.report import Report, Sending
+
+
+def facts(report: Report, label: str = "") -> list[Fact]:
+    found = []
+    partial = (
+        ""
+        if report.covers_device
+        else f" {report.hardware} prices only operations: the rest of the device is not included."
+    )
+    if battery := report.battery:
+        found.append(
+            Fact(
+                "Battery",
+                f"{label}{units.duration(battery.life_s)} at one inference every "
+                f"{units.duration(1 / battery.rate_hz)}. "
+                f"Inference takes {units.percent(battery.inference_share)} of it, and sleep at "
+                f"{units.si(battery.sleep_power_w, 'W')} the rest.{partial}",
+            )
+        )
+    if sending := report.sending:
+        here = f"{units.joules(report.totals.energy_j)} and {units.seconds(report.totals.latency_s)}"
+        found.append(Fact("Sending", f"{label}{_sending(sending)}, against {here} to compute."))
+        limits = {"energy": sending.break_even_energy_bytes, "time": sending.break_even_latency_bytes}
+        verdicts = (
+            f"{'Computing' if sending.payload_bytes > limit else 'Sending'} takes less {cost}; "
+            f"they are equal at a payload of {units.byte_size(limit)}."
+            for cost, limit in limits.items()
+            if limit is not None
+        )
+        found.append(Fact("Break-even", label + " ".join(verdicts) + ("" if battery else partial)))
+    return found
+
+
+def shared_facts(reports: Sequence[Report]) -> list[Fact]:
+    """What holds on all the targets in a table of them."""
+    found = []
+    if sending := reports[0].sending:
+        energies = {report.hardware: report.totals.energy_j for report in reports if report.fits is not False}
+        cheaper = [target for target, energy in energies.items() if energy is not None and energy < sending.energy_j]
+        where = ", ".join(cheaper) or "none"
+        text = f"{_sending(sending)}. Leaving out targets that it does not fit, computing takes less energy on {where}."
+        found.append(Fact("Sending", text))
+    if partial := [report.hardware for report in reports if report.battery and not report.covers_device]:
+        found.append(Fact("Battery", f"On {' and '.join(partial)}, the rest of the device is not included."))
+    return found
+
+
+def _sending(sending: Sending) -> str:
+    payload = units.byte_size(sending.payload_bytes) + (", the raw input," if sending.is_raw_input else "")
+    return (
+        f"{payload} over {sending.link} takes {units.joules(sending.energy_j)} and {units.seconds(sending.latency_s)}"
+    )

@@ -1,0 +1,64 @@
+"""Hardware profiles: the list of them, and one profile's numbers with their sources."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import asdict
+
+from energy_profiler.common import units
+from energy_profiler.cost.target import Hardware
+from energy_profiler.render.document import Column, Document, Fact, Facts, Heading, Notes, Remark, Table
+from energy_profiler.render.formats import Subject
+from energy_profiler.report import SCHEMA
+
+
+def listing(profiles: Sequence[Hardware]) -> Subject:
+    columns = [
+        Column("ID"),
+        Column("Name", shorten_to=24),
+        Column("Precision"),
+        Column("Flash", numeric=True),
+        Column("RAM", numeric=True),
+    ]
+    rows = [
+        (each.id, each.name, each.dtype, units.byte_size(each.flash_bytes), units.byte_size(each.ram_bytes))
+        for each in profiles
+    ]
+    hint = Remark("Choose one with --hw ID. For its numbers and sources: energy-profile hardware ID")
+    summaries = [_summary(each) for each in profiles]
+    return Subject(
+        document=lambda: [Table(columns, rows), hint],
+        data=lambda: {"schema": SCHEMA, "profiles": summaries},
+        records=lambda: summaries,
+    )
+
+
+def details(profile: Hardware) -> Subject:
+    figures = [asdict(figure) for figure in profile.figures]
+    data = {"schema": SCHEMA, **_summary(profile), "figures": figures, "assumptions": profile.assumptions}
+    return Subject(document=lambda: _details(profile), data=lambda: data, records=lambda: figures)
+
+
+def _summary(profile: Hardware) -> dict[str, object]:
+    return {key: getattr(profile, key) for key in ("id", "name", "dtype", "flash_bytes", "ram_bytes")}
+
+
+def _details(profile: Hardware) -> Document:
+    footnotes: dict[str, str] = {}
+    rows = []
+    for figure in profile.figures:
+        origin = "none given"
+        if note := figure.source or (figure.assumed and f"Assumed: {figure.assumed}"):
+            mark = footnotes.setdefault(note, f"[{len(footnotes) + 1}]")
+            origin = mark if figure.source else f"assumed {mark}"
+        rows.append((figure.key, f"{figure.value:,}", figure.unit, origin))
+    columns = [Column("Key"), Column("Value", numeric=True), Column("Unit"), Column("Source")]
+    document: Document = [
+        Heading(f"{profile.id}: {profile.name}"),
+        Facts([Fact("Precision", f"{profile.dtype}, for a model whose own dtype has no price here")]),
+        Table(columns, rows),
+    ]
+    if footnotes:
+        document.append(Facts([Fact(mark, note) for note, mark in footnotes.items()]))
+    if profile.assumptions:
+        document.append(Notes("Assumptions", profile.assumptions))
+    return document

@@ -1,0 +1,154 @@
+"""The statements about a report that every layout makes in the same words."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from energy_profiler.common import units
+from energy_profiler.ir.doubts import Doubt
+from energy_profiler.ir.inputs import Input, shape_text
+from energy_profiler.render.document import Column, Count, Document, Fact, Table
+from energy_profiler.report import Estimate, Report
+
+_SOURCES = {
+    "given": "given",
+    "file": "from the file",
+    "architecture": "from the architecture",
+    "solved": "solved from the model's layers",
+    "assumed": "assumed: give yours with --input",
+}
+
+
+def input_text(given: Input) -> str:
+    """An input the way ``--input`` takes it."""
+    name = f"{given.name}=" if given.name else ""
+    return name + shape_text(given.shape) + (f":{given.dtype}" if given.dtype else "")
+
+
+def inputs_text(report: Report) -> str:
+    return ", ".join(f"{input_text(given)} ({_SOURCES[given.source]})" for given in report.inputs) or "none"
+
+
+def input_assumed(report: Report) -> bool:
+    return any(given.source == "assumed" for given in report.inputs)
+
+
+def architecture_text(report: Report) -> str:
+    how = "recognised from its weights; confirm it with --arch" if "architecture" in report.guessed else "given"
+    return f"{report.architecture} ({how})"
+
+
+def hardware_text(report: Report) -> str:
+    return f"{report.hardware}: {report.hardware_name}"
+
+
+def dtype_text(report: Report) -> str:
+    if report.deployed_dtype == report.model_dtype:
+        return report.model_dtype
+    return f"{report.model_dtype} model priced as {report.deployed_dtype}"
+
+
+def band_text(estimate: Estimate | None, show: Callable[[float], str]) -> str:
+    if estimate is None:
+        return ""
+    return f" (likely {show(estimate.low)} to {show(estimate.high)}; median error {estimate.median_error:.0%})"
+
+
+def memory_text(report: Report) -> str:
+    """The need against each limit."""
+    flash = _need(report, report.totals.flash_bytes, report.flash_limit_bytes, "flash")
+    ram = _need(report, report.totals.peak_ram_bytes, report.ram_limit_bytes, "peak RAM")
+    return f"{flash}; {ram}" + (f", at layer {report.peak_layer}" if report.peak_layer else "")
+
+
+def _need(report: Report, need: int, limit: int | None, memory: str) -> str:
+    if limit is None:
+        return f"{units.byte_size(need)} {memory}"
+    if need > limit and units.byte_size(need) == units.byte_size(limit):
+        return f"{units.count(need)} B {memory}, over the {units.count(limit)} B limit"
+    return f"{units.byte_size(need)} {memory}, {limit_text(report, need, limit)}"
+
+
+def limit_text(report: Report, need: int, limit: int) -> str:
+    verdict = "over" if need > limit else "against" if report.doubts or report.uncounted else "within"
+    return f"{verdict} the {units.byte_size(limit)} limit"
+
+
+def fit_word(report: Report) -> str:
+    if report.fits is not None:
+        return "yes" if report.fits else "NO"
+    return units.DASH if report.flash_limit_bytes is None and report.ram_limit_bytes is None else "unsure"
+
+
+def doubt_text(doubt: Doubt) -> str:
+    return f"{doubt.text} [{doubt.code}]"
+
+
+def doubt_codes(report: Report) -> str:
+    return " ".join(dict.fromkeys(doubt.code for doubt in report.doubts))
+
+
+def doubt_facts(reports: Sequence[Report], labels: Sequence[str]) -> list[Fact]:
+    """Each doubt and each report's uncounted work once, after the labels of the reports unless it holds for all."""
+    doubts = [list(map(doubt_text, report.doubts)) for report in reports]
+    uncounted = [[uncounted_text(report)] if report.uncounted else [] for report in reports]
+    return [
+        Fact(title, text, alarming=True)
+        for title, statements in (("DOUBT", doubts), ("UNCOUNTED", uncounted))
+        for text in once(statements, labels)
+    ]
+
+
+def once(statements: Sequence[Sequence[str]], labels: Sequence[str]) -> list[str]:
+    """Each report's statements, after the labels of the reports unless a statement holds for all."""
+    holders: dict[str, dict[str, None]] = {}
+    for label, texts in zip(labels, statements, strict=True):
+        for text in texts:
+            holders.setdefault(text, {})[label] = None
+    return [text if who.keys() == set(labels) else f"{', '.join(who)}: {text}" for text, who in holders.items()]
+
+
+def uncounted_calls(report: Report) -> Counter[str]:
+    calls: Counter[str] = Counter()
+    for entry in report.uncounted:
+        calls[entry.op] += entry.calls
+    return calls
+
+
+def uncounted_text(report: Report) -> str:
+    layers: dict[str, list[str]] = {}
+    for entry in report.uncounted:
+        layers.setdefault(entry.op, []).append(entry.layer)
+    parts = []
+    for op, calls in uncounted_calls(report).items():
+        first, *rest = layers[op]
+        elsewhere = f" and {units.plural(len(rest), 'other layer')}" if rest else ""
+        parts.append(f"{op} ({units.plural(calls, 'call')} in {first}{elsewhere})")
+    return f"the totals leave out {', '.join(parts)}"
+
+
+def other_sizes(report: Report, title: str = "At other sizes") -> Document:
+    if not report.other_sizes:
+        return []
+    titles = ("MACs", "Adder terms", "Energy", "Latency", "Peak RAM")
+    rows = [
+        (
+            shape_text(size.shape),
+            Count(size.totals.macs),
+            Count(size.totals.adder_terms),
+            units.joules(size.totals.energy_j),
+            units.seconds(size.totals.latency_s),
+            units.byte_size(size.totals.peak_ram_bytes),
+        )
+        for size in report.other_sizes
+    ]
+    return [Table([Column(title, shorten_to=24), *(Column(name, numeric=True) for name in titles)], rows)]
+
+
+def cautions(report: Report) -> list[str]:
+    """What a reader must not miss, for formats with no headline."""
+    found = [f"{report.model}: {doubt_text(doubt)}" for doubt in report.doubts]
+    if report.uncounted:
+        found.append(f"{report.model} has uncounted operators: {uncounted_text(report)}")
+    if report.fits is False:
+        found.append(f"{report.model} does not fit {report.hardware}: {memory_text(report)}")
+    return found + [f"{report.model} on {report.hardware}: {text}" for text in report.cautions]

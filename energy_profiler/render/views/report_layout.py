@@ -1,0 +1,138 @@
+"""One model on one target: the headline, the layers, the assumptions."""
+
+from collections.abc import Sequence
+
+from energy_profiler.common import units
+from energy_profiler.ir.inputs import shape_text
+from energy_profiler.render.document import (
+    Cell,
+    Column,
+    Count,
+    Document,
+    Fact,
+    Facts,
+    Heading,
+    Notes,
+    Remark,
+    Share,
+    Table,
+)
+from energy_profiler.render.views import decision_facts, headline, rollup
+from energy_profiler.report import Layer, Report
+
+
+def layout(report: Report, depth: int | None, top: int | None) -> Document:
+    return [*headline_blocks(report), *layer_blocks(report, depth, top), *assumptions(report)]
+
+
+def headline_blocks(report: Report) -> Document:
+    return [
+        Heading(f"{report.title} on {headline.hardware_text(report)}"),
+        Facts(headline.doubt_facts([report], [report.model]) + _facts(report)),
+        *headline.other_sizes(report),
+    ]
+
+
+def assumptions(report: Report) -> Document:
+    return [Notes("Assumptions", report.assumptions)] if report.assumptions else []
+
+
+def model_facts(report: Report, costs: Sequence[Fact] = ()) -> list[Fact]:
+    """What holds on any target, around the ``costs`` on one."""
+    totals = report.totals
+    operations = {
+        "multiplication": totals.mul,
+        "addition": totals.add,
+        "comparison": totals.compare,
+        "special function": totals.special,
+    }
+    facts = [
+        Fact("Input", headline.inputs_text(report), alarming=headline.input_assumed(report)),
+        *costs,
+        Fact("Work", f"{units.plural(totals.macs, 'MAC')}, {units.plural(totals.adder_terms, 'adder term')}"),
+        Fact("Operations", ", ".join(units.plural(number, noun) for noun, number in operations.items())),
+        Fact("Size", f"{units.plural(totals.params, 'parameter')}, {units.byte_size(totals.size_bytes)}"),
+    ]
+    if report.architecture:
+        facts.insert(0, Fact("Built as", headline.architecture_text(report), "architecture" in report.guessed))
+    return facts
+
+
+def _facts(report: Report) -> list[Fact]:
+    totals = report.totals
+    compute, memory = units.joules(totals.compute_energy_j), units.joules(totals.memory_energy_j)
+    energy = units.joules(totals.energy_j) + headline.band_text(report.energy_estimate, units.joules)
+    if totals.compute_energy_j is not None and totals.memory_energy_j is not None:
+        energy += f" = {compute} compute + {memory} memory"
+    elif compute != memory:
+        energy += f" (compute {compute}, memory {memory})"
+    latency = units.seconds(totals.latency_s) + headline.band_text(report.latency_estimate, units.seconds)
+    cycles = "" if totals.cycles is None else f", {units.plural(totals.cycles, 'cycle')}"
+    costs = [Fact("Precision", headline.dtype_text(report)), Fact("Energy", energy), Fact("Latency", latency + cycles)]
+    facts = [*model_facts(report, costs), Fact("Memory", headline.memory_text(report))]
+    if (verdict := headline.fit_word(report)) != units.DASH:
+        reason = {False: f", it does not fit {report.hardware}", None: ", for the reasons above", True: ""}[report.fits]
+        facts.append(Fact("Fits", verdict + reason, alarming=not report.fits))
+    facts += decision_facts.facts(report)
+    return facts + [Fact("Caution", text, alarming=True) for text in report.cautions]
+
+
+def layer_blocks(report: Report, depth: int | None, top: int | None) -> Document:
+    """The table of layers, and what was rolled up to make it."""
+    if not report.layers:
+        return []
+    rows = rollup.rows(report, depth, top)
+    has_others = top is not None and len(rows) > top
+    blocks: Document = [_table(report, rows, ranked=len(rows) - has_others)]
+    steps = []
+    if depth is not None and len(rollup.by_depth(report.layers, depth)) < len(report.layers):
+        steps.append(f"rolled up to --depth {depth}")
+    if has_others:
+        steps.append(f"cut to the {units.plural(len(rows) - 1, 'costliest row')}")
+    if steps:
+        number = len(report.layers)
+        blocks.append(Remark(f"{units.plural(number, 'layer')}, {' and '.join(steps)}. For all, use --top {number}."))
+    return blocks
+
+
+def _table(report: Report, layers: Sequence[Layer], ranked: int) -> Table:
+    """Only the first ``ranked`` rows can be the costliest: the row of others is no layer."""
+    field, _ = rollup.measure(report.totals)
+    total = getattr(report.totals, field) or 1
+    costs = [getattr(layer, field) or 0 for layer in layers]
+    largest = max(costs[:ranked])
+    rows = [
+        layer_cells(layer, Share(cost / total, cost / largest if largest and index < ranked else 0))
+        for index, (layer, cost) in enumerate(zip(layers, costs, strict=True))
+    ]
+    return Table(layer_columns(report), rows, highlight=costs.index(largest) if largest else None)
+
+
+def layer_columns(report: Report) -> list[Column]:
+    field, measure = rollup.measure(report.totals)
+    by_latency = field == "latency_s"
+    return [
+        Column("Layer", shorten_to=22),
+        Column("Type", shorten_to=10, optional=1),
+        Column("Output", numeric=True, optional=3),
+        Column("Params", numeric=True, optional=4),
+        Column("Mul", numeric=True),
+        Column("Add", numeric=True),
+        Column("Latency", numeric=True, optional=0 if by_latency else 2),
+        Column("Energy", numeric=True, optional=2 if by_latency else 0),
+        Column(f"Share of {measure}", numeric=True),
+    ]
+
+
+def layer_cells(layer: Layer, share: Share) -> tuple[Cell, ...]:
+    return (
+        layer.name,
+        layer.type,
+        units.DASH if layer.output_shape is None else shape_text(layer.output_shape),
+        Count(layer.params),
+        Count(layer.mul),
+        Count(layer.add),
+        units.seconds(layer.latency_s),
+        units.joules(layer.energy_j),
+        share,
+    )

@@ -1,0 +1,85 @@
+"""Fewer rows that still sum to the totals."""
+
+import heapq
+from collections.abc import Sequence
+from typing import Any
+
+from energy_profiler.common import units
+from energy_profiler.errors import ProfileError
+from energy_profiler.report import Cost, Layer, Report
+
+_SCREEN_ROWS = 40
+_TOO_FEW_ROWS = 8
+_SCREEN_TOP = 25
+
+# What "costliest" means: the first of these that the hardware profile gives.
+_MEASURES = {
+    "energy_j": "energy",
+    "compute_energy_j": "compute",
+    "latency_s": "latency",
+    "flops": "operations",
+}
+
+
+def measure(totals: Cost) -> tuple[str, str]:
+    """The field that ranks layers, and its name."""
+    field = next((field for field in _MEASURES if getattr(totals, field)), "flops")
+    return field, _MEASURES[field]
+
+
+def rows(report: Report, depth: int | None, top: int | None) -> list[Layer]:
+    layers = report.layers if depth is None else by_depth(report.layers, depth)
+    return layers if top is None else _costliest(layers, top, measure(report.totals)[0])
+
+
+def by_depth(layers: Sequence[Layer], depth: int) -> list[Layer]:
+    """Merge layers whose names share their first ``depth`` parts."""
+    _require_positive("depth", depth)
+    groups: dict[str, list[Layer]] = {}
+    for layer in layers:
+        groups.setdefault(_prefix(layer, depth), []).append(layer)
+    return [module(name, group) if len(group) > 1 else group[0] for name, group in groups.items()]
+
+
+def _costliest(layers: Sequence[Layer], top: int, field: str) -> list[Layer]:
+    """The ``top`` costliest in the network's order, then one row for all the rest."""
+    _require_positive("top", top)
+    kept = set(heapq.nlargest(top, range(len(layers)), key=lambda index: getattr(layers[index], field) or 0))
+    rest = [layer for index, layer in enumerate(layers) if index not in kept]
+    others = [_merge("(others)", units.plural(len(rest), "row"), None, rest)] if rest else []
+    return [layers[index] for index in sorted(kept)] + others
+
+
+def for_screen(layers: Sequence[Layer]) -> tuple[int | None, int | None]:
+    """The depth and top that show a model in about a screenful."""
+    if len(layers) <= _SCREEN_ROWS:
+        return None, None
+    groups = 0
+    for depth in range(1, max(layer.name.count(".") for layer in layers) + 2):
+        shallower, groups = groups, len({_prefix(layer, depth) for layer in layers})
+        if groups > _SCREEN_ROWS:
+            return (depth - 1, None) if shallower > _TOO_FEW_ROWS else (depth, _SCREEN_TOP)
+    return None, _SCREEN_TOP
+
+
+def _require_positive(option: str, value: int) -> None:
+    if value < 1:
+        raise ProfileError(f"{option} is {value}; give 1 or more")
+
+
+def _prefix(layer: Layer, depth: int) -> str:
+    return ".".join(layer.name.split(".")[:depth])
+
+
+def module(name: str, group: list[Layer]) -> Layer:
+    own = [layer for layer in group if layer.name == name]
+    shapes = (layer.output_shape for layer in own + group[::-1] if layer.output_shape is not None)
+    return _merge(name, units.plural(len(group), "layer"), next(shapes, None), group)
+
+
+def _merge(name: str, kind: str, shape: tuple[int, ...] | None, group: list[Layer]) -> Layer:
+    sums: dict[str, Any] = {}
+    for field in Cost.__struct_fields__:
+        values = [getattr(layer, field) for layer in group]
+        sums[field] = None if None in values else sum(values)
+    return Layer(name, kind, shape, max(layer.live_ram_bytes for layer in group), **sums)

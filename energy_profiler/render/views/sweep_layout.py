@@ -1,0 +1,186 @@
+"""Many candidates in one table, with each target's Pareto front."""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from energy_profiler.common import units
+from energy_profiler.render.document import (
+    Axis,
+    Cell,
+    Column,
+    Count,
+    Document,
+    Fact,
+    Facts,
+    Heading,
+    Notes,
+    Point,
+    Remark,
+    Scatter,
+    Series,
+    Table,
+)
+from energy_profiler.render.formats import Subject
+from energy_profiler.report import SCHEMA
+from energy_profiler.report.pareto import COLUMNS, Contest, Row, contests, doubt_codes
+
+_AXES = {
+    "energy_j": ("Energy", "J"),
+    "latency_s": ("Latency", "s"),
+    "flops": ("Operations", ""),
+    "accuracy": ("Accuracy", ""),
+    "peak_ram_bytes": ("Peak RAM", "B"),
+}
+_IDENTITY = ("model", "input", "what_if", "hardware")
+_LOG_SPREAD = 30
+NOT_PREDICTED = "Accuracy is not predicted: a what-if has none unless you supply it."
+
+
+def subject(rows: Sequence[Row], interrupted: bool) -> Subject:
+    def records() -> list[Row]:
+        return [{key: row[key] for key in COLUMNS} for row in rows]
+
+    return Subject(lambda: layout(rows, interrupted), lambda: _data(rows, interrupted), records)
+
+
+def layout(rows: Sequence[Row], interrupted: bool) -> Document:
+    models, targets = (len({row[key] for row in rows}) for key in ("model", "hardware"))
+    document: Document = [Heading(f"Sweep of {units.plural(models, 'model')} on {units.plural(targets, 'target')}")]
+    if warnings := cautions(rows, interrupted):
+        document.append(Facts([Fact("WARNING", text, alarming=True) for text in warnings]))
+    notes: dict[str, int] = {}
+    for contest in contests(rows):
+        document += [Heading(f"On {contest.hardware}"), Facts(_facts(contest))]
+        document += [*([scatter(contest)] if contest.entrants else []), _table(contest, notes)]
+    if any(row["what_if"] for row in rows):
+        document.append(Remark(NOT_PREDICTED))
+    if notes:
+        document.append(Notes("Notes", [f"{number}: {text}" for text, number in notes.items()]))
+    failures = (f"{' at '.join(filter(None, (r['model'], r['input'])))}: {r['error']}" for r in rows if r["error"])
+    if failed := list(dict.fromkeys(failures)):
+        document.append(Notes("Failed", failed))
+    return [*document, Remark("For a row's layers, error band and assumptions, profile it alone.")]
+
+
+def cautions(rows: Sequence[Row], interrupted: bool) -> list[str]:
+    """What a reader must not miss, in any format."""
+    found = ["the sweep was interrupted, and holds only the models that had finished"] if interrupted else []
+    measured = any(row["accuracy"] is not None for row in rows)
+    codes = dict.fromkeys(code for row in rows for code in doubt_codes(row))
+    troubles: dict[str, Callable[[Row], object]] = {
+        "failed": lambda row: row["error"],
+        "had uncounted operators, which the totals leave out": lambda row: row["uncounted"],
+        **{f"had the doubt {code}": partial(_has_doubt, code) for code in codes},
+        "had no accuracy to compete with": lambda row: (
+            measured and row["accuracy"] is None and not (row["what_if"] or row["error"])
+        ),
+    }
+    for text, applies in troubles.items():
+        if names := list(dict.fromkeys(row["model"] for row in rows if applies(row))):
+            listed = ", ".join(names[:3]) + (" and more" if names[3:] else "")
+            found.append(f"{units.plural(len(names), 'model')} {text}: {listed}")
+    return found
+
+
+def _has_doubt(code: str, row: Row) -> bool:
+    return code in doubt_codes(row)
+
+
+def scatter(contest: Contest) -> Scatter:
+    entrants = contest.entrants
+    several_sizes = len({(row["model"], row["input"]) for row in entrants}) > len({row["model"] for row in entrants})
+
+    def point(row: Row) -> Point:
+        label = " ".join(filter(None, (row["model"], _size(row) if several_sizes else "", row["what_if"])))
+        return Point(row[contest.cost], row[contest.merit], label)
+
+    def axis(column: str) -> Axis:
+        values = [row[column] for row in entrants]
+        return Axis(*_AXES[column], log=column != "accuracy" and 0 < _LOG_SPREAD * min(values) < max(values))
+
+    series: dict[str, list[Point]] = {}
+    doubted = set(map(id, contest.doubted))
+    for row in entrants:
+        name = "does not fit" if row["fits"] is False else "in doubt" if id(row) in doubted else row["what_if"]
+        series.setdefault(name or "as it is", []).append(point(row))
+    return Scatter(
+        f"{_AXES[contest.merit][0]} against {_AXES[contest.cost][0].lower()} on {contest.hardware}",
+        axis(contest.cost),
+        axis(contest.merit),
+        [Series(name, points) for name, points in series.items()],
+        [point(row) for row in sorted(entrants, key=contest.rank) if row["pareto"]],
+    )
+
+
+def _facts(contest: Contest) -> list[Fact]:
+    front = sum(row["pareto"] for row in contest.rows)
+    merit = "accuracy" if contest.merit == "accuracy" else "peak RAM (no accuracy was given for any row)"
+    text = f"{front} of {len(contest.rows)}, marked *: no other row beats them on both "
+    facts = [Fact("Pareto front", f"{text}{_AXES[contest.cost][0].lower()} and {merit}")]
+    if too_large := sum(row["fits"] is False for row in contest.rows):
+        facts.append(
+            Fact(
+                "Does not fit",
+                f"{units.plural(too_large, 'row')} on {contest.hardware}, left off the front",
+                alarming=True,
+            )
+        )
+    if doubted := len(contest.doubted):
+        text = f"{units.plural(doubted, 'row')} on {contest.hardware}, left off the front"
+        facts.append(Fact("In doubt", text, alarming=True))
+    converted = (row for row in contest.rows if row["model_dtype"] != row["deployed_dtype"])
+    if texts := dict.fromkeys(f"{row['model_dtype']} models priced as {row['deployed_dtype']}" for row in converted):
+        facts.append(Fact("Precision", f"on {contest.hardware}, {'; '.join(texts)}"))
+    if sources := dict.fromkeys(row["input_source"] for row in contest.rows if row["input_source"]):
+        facts.append(Fact("Input source", ", ".join(sources)))
+    return facts
+
+
+def _table(contest: Contest, notes: dict[str, int]) -> Table:
+    """Cheapest first. A column that no row fills is left out."""
+    rows = sorted(contest.rows, key=lambda row: row[contest.cost])
+
+    def marks(row: Row) -> str:
+        texts = [*([f"the totals leave out {row['uncounted']}"] if row["uncounted"] else []), *row.get("notes", ())]
+        return ",".join(str(notes.setdefault(text, len(notes) + 1)) for text in texts)
+
+    columns: dict[Column, list[Cell]] = {
+        Column("Model", shorten_to=16): [row["model"] for row in rows],
+        Column("*"): ["*" if row["pareto"] else "" for row in rows],
+        Column("Input"): [_size(row) for row in rows],
+        Column("What-if"): [row["what_if"] for row in rows],
+        Column("Accuracy", True): [units.DASH if r["accuracy"] is None else f"{r['accuracy']:g}" for r in rows],
+        Column("MACs", True, optional=3): [Count(row["macs"]) for row in rows],
+        Column("Adder terms", True, optional=3): [Count(row["adder_terms"] or None) for row in rows],
+        Column("Energy", True): [units.joules(row["energy_j"]) for row in rows],
+        Column("Latency", True, optional=int(contest.cost != "latency_s")): [
+            units.seconds(row["latency_s"]) for row in rows
+        ],
+        Column("Flash", True, optional=2): [units.byte_size(row["flash_bytes"]) for row in rows],
+        Column("RAM", True, optional=int(contest.merit == "accuracy")): [
+            units.byte_size(row["peak_ram_bytes"]) for row in rows
+        ],
+        Column("Fits"): [row.get("fit_word", "") for row in rows],
+        Column("See"): [marks(row) for row in rows],
+    }
+    empty = {"", units.DASH, Count(None)}
+    shown = {column: cells for column, cells in columns.items() if not empty.issuperset(cells)}
+    return Table(list(shown), list(zip(*shown.values(), strict=True)))
+
+
+def _size(row: Row) -> str:
+    return str(row["input"]).replace(":float32", "")
+
+
+def _data(rows: Sequence[Row], interrupted: bool) -> dict[str, object]:
+    return {
+        "schema": SCHEMA,
+        "reports": [
+            json.loads(row["report"]) | {"accuracy": row["accuracy"], "pareto": row["pareto"]}
+            for row in rows
+            if not row["error"]
+        ],
+        "failures": [{key: row[key] for key in (*_IDENTITY, "error")} for row in rows if row["error"]],
+        "interrupted": interrupted,
+    }

@@ -1,0 +1,229 @@
+"""What one inference costs, in SI units. A figure that the profile cannot give is None."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from energy_profiler.ir.doubts import Doubt, is_whole
+from energy_profiler.ir.inputs import Input
+from energy_profiler.ir.traced import Guess
+from energy_profiler.report.cautions import SUMMARIES, Caution
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.figure import Figure
+
+SCHEMA = 1
+
+
+class Cost(Struct, frozen=True, kw_only=True, gc=False):
+    """The figures that add up from layers to totals."""
+
+    macs: int
+    adder_terms: int
+    mul: int
+    add: int
+    compare: int
+    special: int
+    flops: int
+    params: int
+    size_bytes: int
+    flash_bytes: int
+    compute_energy_j: float | None
+    memory_energy_j: float | None
+    energy_j: float | None
+    cycles: int | None
+    latency_s: float | None
+    mul_energy_j: float | None = None  # these two are parts of compute_energy_j
+    add_energy_j: float | None = None
+
+
+class Totals(Cost, frozen=True, kw_only=True):
+    peak_ram_bytes: int
+
+
+class Layer(Cost, frozen=True):
+    """The work that one module does itself, over all its calls, without its children's."""
+
+    name: str  # dotted path; "(model)" for the root
+    type: str
+    output_shape: tuple[int, ...] | None  # None if it never ran
+    live_ram_bytes: int  # the most activation memory alive while it runs
+
+
+class Uncounted(Struct, frozen=True):
+    op: str
+    layer: str
+    calls: int
+
+
+class OtherSize(Struct, frozen=True):
+    """The totals at another input size, shown when the size had to be assumed."""
+
+    shape: tuple[int, ...]
+    totals: Totals
+
+
+class Estimate(Struct, frozen=True):
+    """Where the real figure is likely to lie, from a board's errors on models left out of its fit."""
+
+    low: float  # nine in ten of those models would have been between the two
+    high: float
+    median_error: float
+
+
+class Battery(Struct, frozen=True):
+    capacity_j: float
+    rate_hz: float
+    sleep_power_w: float
+    average_power_w: float
+    life_s: float
+    inference_share: float  # of the battery; sleep takes the rest
+
+
+class Sending(Struct, frozen=True):
+    """Sending a payload in place of running the model."""
+
+    link: str
+    source: str  # of a preset's figures
+    payload_bytes: int
+    is_raw_input: bool
+    energy_j: float
+    latency_s: float
+    break_even_energy_bytes: int | None  # a larger payload costs more than an inference
+    break_even_latency_bytes: int | None
+
+
+Cause = Literal["convention", "skipped", "constant", "unused", "estimate", "rule", "unexplained"]
+
+
+class Reason(Struct, frozen=True):
+    """One part of the difference between fvcore's count of a layer and ours."""
+
+    cause: Cause
+    operators: tuple[str, ...]  # by fvcore's names
+    difference: int  # fvcore's count less ours
+
+
+class LayerCheck(Struct, frozen=True):
+    name: str
+    ours: int  # MACs and adder terms
+    fvcore: int
+    reasons: list[Reason]  # their differences sum to fvcore - ours
+
+
+class Verification(Struct, frozen=True):
+    """The same inference as fvcore counts it."""
+
+    ours: int
+    fvcore: int | None  # None if it gave no count
+    failure: str | None  # why it gave none
+    layers: list[LayerCheck]  # those in which either counts anything
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+    model: str
+    architecture: str | None = None  # what was built for a file that holds only weights
+    guessed_arch: str | None = None  # the same as --arch takes it, if it was a guess
+    what_if: tuple[str, ...] = ()  # the changes that were made to it
+    hardware: str  # the profile's id
+    hardware_name: str
+    hardware_digest: str = ""  # changes when a number that prices a model does
+    rules: dict[str, int] = msgspec.field(default_factory=dict)  # the revision of each total that is past its first
+    inputs: list[Input]
+    model_dtype: str  # the dtype of most of the model's arithmetic
+    deployed_dtype: str  # the dtype it was priced in
+    totals: Totals
+    doubts: tuple[Doubt, ...] = ()
+    latency_estimate: Estimate | None = None
+    energy_estimate: Estimate | None = None
+    cautions: tuple[str, ...] = ()  # the ways in which the model lies outside a board's measurements
+    caution_topics: tuple[str, ...] = ()  # one for each
+    layers: list[Layer]
+    fits: bool | None  # None if the profile states no memory sizes, or a doubt stands in the way of a yes
+    flash_limit_bytes: int | None
+    ram_limit_bytes: int | None
+    peak_layer: str | None
+    other_sizes: list[OtherSize]
+    guessed: tuple[Guess, ...] = ()  # what neither the user nor the file settled
+    uncounted: list[Uncounted]
+    assumptions: list[str]
+    sources: tuple[str, ...] = ()  # of the profile's numbers
+    sleep_power_w: float | None = None
+    covers_device: bool = False  # whether energy is a device's whole draw, not its operations' alone
+    battery: Battery | None = None
+    sending: Sending | None = None
+    verification: Verification | None = None
+
+    @property
+    def title(self) -> str:
+        """The model with its what-ifs."""
+        return " + ".join((self.model, *self.what_if))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the figures cover all that the model does, at this input and in this dtype."""
+        return not self.uncounted and is_whole(doubt.code for doubt in self.doubts)
+
+    @property
+    def caution_summaries(self) -> list[str]:
+        """The cautions in words that other models and targets share."""
+        return [SUMMARIES.get(topic, text) for topic, text in zip_longest(self.caution_topics, self.cautions)]
+
+    def with_cautions(self, added: Iterable[Caution], without: Collection[str] = ()) -> "Report":
+        """``without`` are topics to drop first."""
+        held = zip_longest(self.caution_topics, self.cautions, fillvalue="")
+        pairs = [*((topic, text) for topic, text in held if topic not in without), *added]
+        return msgspec.structs.replace(
+            self, caution_topics=tuple(str(topic) for topic, _ in pairs), cautions=tuple(text for _, text in pairs)
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form, as plain dicts and lists."""
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(msgspec.structs.replace(self, layers=[])))
+        plain["layers"] = msgspec.to_builtins(self.layers)  # three times quicker than text, but it keeps tuples
+        for row in plain["layers"]:
+            if row["output_shape"] is not None:
+                row["output_shape"] = list(row["output_shape"])
+        return plain
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """One row a layer."""
+        import pandas
+
+        return pandas.DataFrame(map(msgspec.structs.astuple, self.layers), columns=Layer.__struct_fields__)
+
+    def plot(self, *, depth: int | None = None, top: int | None = None) -> "Figure":
+        """The cost of each layer and the RAM along the network, as ``-o plot.png`` draws them."""
+        from energy_profiler.render import plot
+
+        return plot([self], depth=depth, top=top)
+
+    def assert_within(
+        self,
+        *,
+        baseline: "Report | str | os.PathLike[str] | None" = None,
+        fit: bool = False,
+        accept: Sequence[str] = (),
+        **limits: Any,
+    ) -> None:
+        """Raise AssertionError unless ``check`` would pass, as in ``assert_within(energy="150uJ", ram="+5%")``."""
+        __tracebackhide__ = True
+        from energy_profiler.jobs.check.run import assert_within
+
+        assert_within(self, limits, baseline, fit, accept)
+
+    def __str__(self) -> str:
+        from energy_profiler.render import render
+
+        return str(render([self], "table"))
+
+    def _repr_html_(self) -> str:
+        from energy_profiler.render import notebook_html
+
+        return notebook_html(self)

@@ -1,0 +1,59 @@
+"""How long a battery lasts at a steady rate of inference."""
+
+from energy_profiler.common import units
+from energy_profiler.common.quantities import parse_quantity, try_quantity
+from energy_profiler.errors import ProfileError, Unanswerable
+from energy_profiler.report import Battery, Report
+
+
+def battery_life(report: Report, capacity: str, rate: str, sleep: str | None = None) -> Battery:
+    """The device runs ``rate`` inferences, such as ``6/min``, and sleeps between them.
+
+    Args:
+        capacity: As in ``2000mAh@3.7V`` or ``7.4Wh``.
+        sleep: The draw between inferences, as in ``10uW`` or ``3uA@3.3V``. By default, the profile's.
+    """
+    capacity_j, rate_hz, given_w = read_duty(capacity, rate, sleep)
+    sleep_w = report.sleep_power_w if given_w is None else given_w
+    energy, latency = report.totals.energy_j, report.totals.latency_s
+    if energy is None:
+        raise Unanswerable(f"the target ({report.hardware}) gives no energy; add active_mw under its [power]")
+    if sleep_w is None:
+        raise Unanswerable(
+            f"the target ({report.hardware}) gives no sleep power; give the device's with --sleep, as in --sleep 10uW"
+        )
+    awake = rate_hz * (latency or 0)
+    if awake > 1:
+        raise Unanswerable(
+            f"the target ({report.hardware}, at {units.seconds(latency)} an inference) cannot sustain {rate}; "
+            "give a lower --rate"
+        )
+    average_w = rate_hz * energy + (1 - awake) * sleep_w
+    if not average_w:
+        raise ProfileError("the device would draw no power at all; give its sleep power with --sleep")
+    return Battery(capacity_j, rate_hz, sleep_w, average_w, capacity_j / average_w, rate_hz * energy / average_w)
+
+
+def read_duty(capacity: str, rate: str, sleep: str | None) -> tuple[float, float, float | None]:
+    """The three in joules, hertz and watts."""
+    capacity_j = _product(capacity, "joule", "coulomb", "a capacity, such as 2000mAh@3.7V or 7.4Wh")
+    sleep_w = None if sleep is None else _product(sleep, "watt", "ampere", "a sleep power, such as 10uW or 3uA@3.3V")
+    return capacity_j, _rate(rate), sleep_w
+
+
+def _product(text: str, unit: str, per_volt: str, wanted: str) -> float:
+    """An amount in ``unit``, or one in ``per_volt`` at a voltage."""
+    amount, at, voltage = str(text).partition("@")
+    value = try_quantity(amount, per_volt if at else unit)
+    if value is None:
+        raise ProfileError(f"cannot read {text!r}; give {wanted}")
+    return value * parse_quantity(voltage, "volt") if at else value
+
+
+def _rate(text: str) -> float:
+    """``2Hz``, ``6/min``, or the time from one inference to the next."""
+    period = try_quantity(str(text), "second")
+    rate = 1 / period if period else try_quantity(str(text), "hertz")
+    if not rate:
+        raise ProfileError(f"cannot read the rate {text!r}; give one such as 2Hz or 6/min, or a period such as 10s")
+    return rate

@@ -1,0 +1,34 @@
+"""How two reports' layers differ."""
+
+from math import isclose
+
+from msgspec import Struct
+
+from energy_profiler.report import Report
+
+
+class Change(Struct, frozen=True):
+    layer: str
+    before: float | None  # None for a layer that was added
+    after: float | None  # None for one that was removed
+
+    @property
+    def difference(self) -> float:
+        return (self.after or 0) - (self.before or 0)
+
+
+def layer_changes(before: Report | None, after: Report, field: str) -> list[Change]:
+    """The layers whose ``field`` differs, largest change first. With no ``before``, all of them."""
+    field = "live_ram_bytes" if field == "peak_ram_bytes" else field
+    old, new = ({layer.name: getattr(layer, field) or 0 for layer in r.layers} if r else {} for r in (before, after))
+    changes = [
+        Change(name, old.get(name), new.get(name))
+        for name in new | old
+        if name not in old or name not in new or not isclose(old[name], new[name])
+    ]
+    return sorted(changes, key=lambda change: -abs(change.difference))
+
+
+def revised_figures(one: Report, other: Report) -> set[str]:
+    """The fields of Totals that the two reports got by different rules."""
+    return {figure for figure, _ in one.rules.items() ^ other.rules.items()}

@@ -1,0 +1,173 @@
+"""Holds one report to a budget. Whatever it cannot be sure of, it does not pass."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from energy_profiler.errors import suggest
+from energy_profiler.ir.doubts import Code
+from energy_profiler.ir.inputs import shape_text
+from energy_profiler.report import Report
+from energy_profiler.report.changes import Change, layer_changes, revised_figures
+from energy_profiler.report.limits import METRICS, Accepted, Budget, Limit
+
+Status = Literal["within", "over", "unknown"]
+EXIT_STATUS: dict[Status, int] = {"within": 0, "over": 1, "unknown": 2}
+
+_SHOWN_CHANGES = 5
+_ROUNDING = 1 + 1e-12  # a limit typed as the exact figure must not fail on its last bit
+
+
+class Outcome(Struct, frozen=True):
+    """One limit, in SI units."""
+
+    metric: str
+    budget: str  # as it was written, or "fit"
+    limit: float
+    value: float
+    baseline: float | None
+    excess: float  # 0 when within the limit
+    changes: list[Change]  # when over: the layers that changed most, or without a baseline, the costliest
+
+
+class Weighed(Struct, frozen=True):
+    """A doubt, or an uncounted operator, whose name is then its code."""
+
+    code: str
+    text: str
+    accepted: bool
+
+
+class Verdict(Struct, frozen=True):
+    model: str
+    hardware: str
+    outcomes: Sequence[Outcome] = ()
+    problems: Sequence[str] = ()  # why it cannot tell, each with its remedy
+    cautions: Sequence[str] = ()
+    doubts: Sequence[Weighed] = ()
+    baseline_model: str | None = None  # whose report it was held to, if not its own
+    what_if: Sequence[str] = ()
+    inputs: str = ""
+
+    @property
+    def status(self) -> Status:
+        return "unknown" if self.problems else "over" if any(o.excess for o in self.outcomes) else "within"
+
+
+def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_required: bool = True) -> Verdict:
+    """In place of a baseline there may be the reason why it cannot be had. The absolute limits are still told."""
+    doubts = weigh(report, budget)
+    problems = [
+        f"{doubt.text}; to pass it as counted, give --accept {doubt.code}, or accept in the config"
+        for doubt in doubts
+        if not doubt.accepted
+    ]
+    if budget_required and not (budget.limits or budget.must_fit):
+        problems.append("no budget is given; set one, as in --max energy=150uJ or --fit")
+    unavailable = []
+    if isinstance(baseline, str):
+        unavailable, baseline = [baseline], None
+    elif baseline and (mismatch := _mismatch(report, baseline, budget)):
+        problems.append(f"the baseline {mismatch}; if that is intended, remake it with check --update")
+        baseline = None
+    elif not baseline and (relative := [limit for limit in budget.limits if limit.share is not None]):
+        problems.append(f"{relative[0].metric}={relative[0].text} needs a baseline; give --baseline FILE")
+
+    limits = list(budget.limits)
+    if budget.must_fit:
+        sizes = {"flash": report.flash_limit_bytes, "ram": report.ram_limit_bytes}
+        limits += [Limit(metric, "fit", size) for metric, size in sizes.items() if size is not None]
+        if all(size is None for size in sizes.values()):
+            problems.append(f"{report.hardware} states no memory sizes to fit; use a board, or limit flash and ram")
+        elif _weights_have_no_room(report):
+            problems.append(
+                f"{report.hardware} states no flash, and the weights do not fit in its RAM beside the activations; "
+                "shrink the model, or give the profile a flash_kib"
+            )
+    outcomes = []
+    revised = revised_figures(report, baseline) if baseline else set()
+    for limit in limits:
+        field = METRICS[limit.metric].field
+        if getattr(report.totals, field) is None:
+            problems.append(f"{report.hardware} gives no {limit.metric}; limit another metric or use another target")
+        elif limit.share is None:
+            outcomes.append(_outcome(report, limit, None if field in revised else baseline))
+        elif field in revised:
+            problems.append(
+                f"the baseline's {limit.metric} on {report.hardware} was priced by another release's rules; "
+                "remake it with check --update, on the models as they were"
+            )
+        elif baseline and getattr(baseline.totals, field) is None:
+            problems.append(f"the baseline gives no {limit.metric}; remake it with check --update")
+        elif baseline:
+            outcomes.append(_outcome(report, limit, baseline))
+    return Verdict(
+        report.model,
+        report.hardware,
+        outcomes,
+        list(dict.fromkeys(problems + unavailable)),
+        report.cautions,
+        doubts,
+        baseline.model if baseline and baseline.model != report.model else None,
+        report.what_if,
+        _inputs(report),
+    )
+
+
+def _weights_have_no_room(report: Report) -> bool:
+    """On a board without flash. Activations that do not fit by themselves are simply over."""
+    if report.flash_limit_bytes is not None or report.ram_limit_bytes is None:
+        return False
+    return 0 <= report.ram_limit_bytes - report.totals.peak_ram_bytes < report.totals.flash_bytes
+
+
+def weigh(report: Report, budget: Budget) -> list[Weighed]:
+    accepted = {each.name for each in budget.accepted}
+    found = [(doubt.code, doubt.text) for doubt in report.doubts]
+    found += [(op, f"the totals leave out {op}") for op in sorted({entry.op for entry in report.uncounted})]
+    return [Weighed(code, text, code in accepted) for code, text in found]
+
+
+def doubts_in_baseline(baseline: Report) -> set[str]:
+    """The codes of those that could have made its figures too high. Its input is compared, so needs no trust."""
+    codes = {doubt.code for doubt in baseline.doubts}
+    if "architecture" in baseline.guessed:  # all that release 0.1.1 stored
+        codes.add(Code.GUESSED_ARCHITECTURE.value)
+    return codes - {Code.GUESSED_INPUT.value}
+
+
+def matches_nothing(accepted: Accepted, present: Collection[str]) -> str:
+    """``present`` are the codes and operators of the models that it covers."""
+    hint = suggest(accepted.name, present) or (accepted.name not in list(Code) and suggest(accepted.name, list(Code)))
+    return (
+        f"{accepted.place} names {accepted.name!r}, which matches no doubt or uncounted operator; {hint or ''}remove it"
+    )
+
+
+def _inputs(report: Report) -> str:
+    return " ".join(f"{shape_text(given.shape)}:{given.dtype}" for given in report.inputs)
+
+
+def _mismatch(report: Report, baseline: Report, budget: Budget) -> str | None:
+    if baseline.hardware != report.hardware:
+        return f"is for {baseline.hardware}, not {report.hardware}"
+    if baseline.hardware_digest != report.hardware_digest:
+        return f"was priced with different numbers in the profile {report.hardware}"
+    if baseline.what_if != report.what_if:
+        return f"is for {baseline.title}, not {report.title}"
+    if _inputs(baseline) != _inputs(report):
+        return f"is for the input {_inputs(baseline)}, not {_inputs(report)}"
+    if unsettled := doubts_in_baseline(baseline) - {each.name for each in budget.accepted}:
+        return f"rests on a doubt that is not accepted ({', '.join(sorted(unsettled))})"
+    return None
+
+
+def _outcome(report: Report, limit: Limit, baseline: Report | None) -> Outcome:
+    field = METRICS[limit.metric].field
+    value, before = getattr(report.totals, field), getattr(baseline.totals, field) if baseline else None
+    most = limit.amount + (limit.share or 0) * (before or 0)
+    if value <= most * _ROUNDING:
+        return Outcome(limit.metric, limit.text, most, value, before, 0, [])
+    changes = layer_changes(baseline, report, field)[:_SHOWN_CHANGES]
+    return Outcome(limit.metric, limit.text, most, value, before, value - most, changes)

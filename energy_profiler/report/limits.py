@@ -1,0 +1,87 @@
+"""What a budget can limit, and how a limit is written."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from energy_profiler.common import units
+from energy_profiler.common.quantities import parse_quantity
+from energy_profiler.errors import ProfileError, suggest
+
+
+class Metric(NamedTuple):
+    field: str  # of Totals
+    unit: str
+    show: Callable[[Any], str]
+
+
+def _whole(show: Callable[[int], str]) -> Callable[[float], str]:
+    return lambda value: show(int(value))
+
+
+METRICS = {
+    "energy": Metric("energy_j", "joule", units.joules),
+    "compute_energy": Metric("compute_energy_j", "joule", units.joules),
+    "latency": Metric("latency_s", "second", units.seconds),
+    "size": Metric("size_bytes", "byte", _whole(units.byte_size)),
+    "flash": Metric("flash_bytes", "byte", _whole(units.byte_size)),
+    "ram": Metric("peak_ram_bytes", "byte", _whole(units.byte_size)),
+    "macs": Metric("macs", "count", _whole(units.count)),
+    "mul": Metric("mul", "count", _whole(units.count)),
+    "params": Metric("params", "count", _whole(units.count)),
+}
+
+
+class Limit(Struct, frozen=True):
+    """At most ``share`` of the baseline plus ``amount``. An absolute limit has no share."""
+
+    metric: str
+    text: str  # as it was written
+    amount: float = 0
+    share: float | None = None
+
+
+class Accepted(Struct, frozen=True):
+    """A doubt's code, or an operator that may go uncounted."""
+
+    name: str
+    place: str = "accept"  # where the user wrote it. It has to match something among the models that this covers.
+
+
+class Budget(Struct, frozen=True):
+    limits: tuple[Limit, ...] = ()
+    must_fit: bool = False
+    accepted: tuple[Accepted, ...] = ()
+
+
+def metric_name(typed: str) -> str:
+    name = re.sub(r"[- ]", "_", typed.strip().lower())
+    if name not in METRICS:
+        raise ProfileError(f"unknown metric {typed!r}; {suggest(name, METRICS)}use one of {', '.join(METRICS)}")
+    return name
+
+
+def parse_limit(metric: str, typed: object) -> Limit:
+    """``150uJ`` is absolute. ``+5%``, ``-10%`` and ``+2KiB`` are relative to a baseline."""
+    name, text = metric_name(metric), " ".join(str(typed).replace("−", "-").split())
+    sign = {"+": 1, "-": -1}.get(text[:1], 0)
+    if "%" in text:
+        if not (percent := re.fullmatch(r"[+-] ?(\d{1,9}(?:\.\d*)?|\.\d+) ?%", text)):
+            raise ProfileError(
+                f"cannot read {name}={text}; give a change against the baseline with its sign, as in +5%"
+            )
+        return Limit(name, text, share=1 + sign * float(percent[1]) / 100)
+    try:
+        amount = parse_quantity(text[abs(sign) :], METRICS[name].unit)
+    except ProfileError as error:
+        raise ProfileError(f"the limit on {name}: {error}") from None
+    return Limit(name, text, sign * amount, 1) if sign else Limit(name, text, amount)
+
+
+def parse_assignment(text: str) -> Limit:
+    metric, equals, limit = text.partition("=")
+    if not equals:
+        raise ProfileError(f"cannot read the limit {text!r}; write it as in energy=150uJ or energy=+5%")
+    return parse_limit(metric.rstrip("< "), limit)

@@ -1,0 +1,73 @@
+"""The rows of a sweep that no other row on the same target beats."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from energy_profiler.ir.doubts import is_whole
+from energy_profiler.report import Totals
+
+COLUMNS = (
+    *("model", "input", "what_if", "hardware", "accuracy", "pareto"),
+    *Totals.__struct_fields__,
+    *("fits", "latency_low_s", "latency_high_s", "model_dtype", "deployed_dtype"),
+    *("input_source", "architecture", "guessed", "uncounted", "cautions", "doubts", "error"),
+)
+
+# One model, at one input, with one what-if, on one target. It has the COLUMNS, and may have more for a layout.
+Row = dict[str, Any]
+
+
+class Contest(NamedTuple):
+    """One target's rows, and the two columns on which they compete."""
+
+    hardware: str
+    rows: list[Row]
+    cost: str
+    merit: str  # more accuracy is better; so is less RAM
+
+    @property
+    def entrants(self) -> list[Row]:
+        return [row for row in self.rows if row[self.cost] is not None and row[self.merit] is not None]
+
+    @property
+    def doubted(self) -> list[Row]:
+        """The rows whose figures cannot be held against the others'. A premise that all share does no harm."""
+        whole = [codes for codes in map(_whole_codes, self.rows) if codes is not None]
+        shared = set.intersection(*whole) if whole else set()
+        return [row for row in self.rows if _whole_codes(row) != shared]
+
+    def rank(self, row: Row) -> tuple[float, float]:
+        return row[self.cost], -row["accuracy"] if self.merit == "accuracy" else row[self.merit]
+
+
+def doubt_codes(row: Row) -> list[str]:
+    return str(row.get("doubts") or "").split()
+
+
+def _whole_codes(row: Row) -> set[str] | None:
+    """The codes of the row's doubts, or None if its count may not be whole."""
+    codes = doubt_codes(row)
+    return set(codes) if is_whole(codes) and not row.get("uncounted") else None
+
+
+def contests(rows: Sequence[Row]) -> list[Contest]:
+    merit = "accuracy" if any(row["accuracy"] is not None for row in rows) else "peak_ram_bytes"
+    targets: dict[str, list[Row]] = {}
+    for row in rows:
+        if not row["error"]:
+            targets.setdefault(row["hardware"], []).append(row)
+    return [
+        Contest(target, group, next(c for c in ("energy_j", "latency_s", "flops") if group[0][c] is not None), merit)
+        for target, group in targets.items()
+    ]
+
+
+def mark_fronts(rows: Sequence[Row]) -> None:
+    """Equal rows share a place. A model that is doubted or does not fit is no choice, and beats nothing."""
+    for contest in contests(rows):
+        best, doubted = None, set(map(id, contest.doubted))
+        choices = (row for row in contest.entrants if row["fits"] is not False and id(row) not in doubted)
+        for row in sorted(choices, key=contest.rank):
+            rank = contest.rank(row)
+            if best is None or rank == best or rank[1] < best[1]:
+                row["pareto"], best = True, rank

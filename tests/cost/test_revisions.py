@@ -1,0 +1,91 @@
+"""A figure may change only together with its revision.
+
+samples/figures.json is a record of what we have said, and no proof that it was right: other tests do that.
+Running this file adds the figures of new revisions and profiles to it, and never alters one that is there.
+"""
+
+import json
+
+import pytest
+import torch
+from folders import SAMPLES
+from msgspec.structs import asdict
+from torch import nn
+
+import energy_profiler as ep
+from energy_profiler.cli.dispatch import run
+from energy_profiler.cost import revisions
+from energy_profiler.cost.revisions import KINDS, Revision
+from energy_profiler.hardware import load_hardware
+from energy_profiler.report import Totals
+
+RECORD = SAMPLES / "figures.json"
+TARGETS = ["45nm", "cc1010", "stm32h747", "esp32-s3", "rpi4"]
+
+
+def present_figures():
+    """By model, profile and its digest; then by figure and its revision."""
+    separable = nn.Sequential(nn.ZeroPad2d(1), nn.Conv2d(8, 8, 3, 2, groups=8), nn.ReLU6(), nn.Conv2d(8, 16, 1))
+    dense = nn.Sequential(nn.Linear(512, 1024), nn.LayerNorm(1024), nn.GELU(), nn.Linear(1024, 9), nn.Softmax(-1))
+    models = {
+        "cnnlight": ("zoo:cnnlight", None),
+        "addlight": ("zoo:addlight", None),
+        "separable": (separable, (1, 8, 32, 32)),
+        "dense": (dense, (4, 512)),
+    }
+    return {
+        f"{name} on {report.hardware} {report.hardware_digest}": {
+            f"{figure} {report.rules.get(figure, 1)}": value for figure, value in asdict(report.totals).items()
+        }
+        for name, (model, shape) in models.items()
+        for report in ep.profile_each(model, shape, hw=TARGETS)
+    }
+
+
+def test_no_figure_changes_under_one_revision():
+    recorded = json.loads(RECORD.read_text())
+    for case, figures in present_figures().items():
+        for figure, value in figures.items():
+            assert figure in recorded.get(case, {}), f"{case}: {figure} is new; run python tests/test_revisions.py"
+            was = recorded[case][figure]
+            assert value == (was and pytest.approx(was, rel=1e-9, abs=0)), f"{case}: {figure} moved; add to REVISIONS"
+
+
+def test_revisions_name_real_figures():
+    for target in TARGETS:
+        assert revisions.rules_for(load_hardware(target)).keys() <= set(Totals.__struct_fields__)
+
+
+@pytest.mark.parametrize(
+    ("kind", "figures", "stale"),
+    [
+        ("memories", "memory_energy_j", {"45nm": "energy"}),
+        ("cycles", "cycles", {"45nm": "latency", "cc1010": "energy latency"}),
+        ("measured", "latency_s", {"stm32h747": "energy latency"}),
+        ("measured", "peak_ram_bytes", {"stm32h747": "ram"}),
+        ("all", "macs", dict.fromkeys(("45nm", "cc1010", "stm32h747"), "energy latency macs")),
+    ],
+)
+def test_only_limits_on_revised_figures_ask_for_an_update(tmp_path, monkeypatch, kind, figures, stale):
+    monkeypatch.chdir(tmp_path)
+    torch.save(nn.Linear(100, 10), "m.pt")
+    targets = ["45nm", "cc1010", "stm32h747"]
+    update = ["check", "m.pt", "--baseline", "b.json", "--update", *(f"--hw={target}" for target in targets)]
+    assert run(update) == 0
+    monkeypatch.setattr(revisions, "REVISIONS", [*revisions.REVISIONS, Revision(KINDS[kind], figures)])
+
+    def status(target, limit):
+        return run(["check", "m.pt", "--baseline", "b.json", "--hw", target, "--max", limit])
+
+    for target in targets:
+        for metric in ("energy", "latency", "ram", "macs"):
+            assert status(target, f"{metric}=+1%") == (2 if metric in stale.get(target, "") else 0), (target, metric)
+        assert [status(target, limit) for limit in ("energy=1J", "energy=1pJ")] == [0, 1]
+    assert run([*update, "--max", "energy=+0%", "--max", "ram=+0%"]) == 0
+
+
+if __name__ == "__main__":
+    record = json.loads(RECORD.read_text()) if RECORD.exists() else {}
+    for case, figures in present_figures().items():
+        record[case] = figures | record.get(case, {})
+    RECORD.write_text("{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in record.items()) + "\n}\n")

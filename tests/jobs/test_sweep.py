@@ -1,0 +1,248 @@
+import csv
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from importlib import resources
+from multiprocessing import get_context
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+import energy_profiler as ep
+from energy_profiler.cli.dispatch import run
+from energy_profiler.jobs.sweep import task
+from energy_profiler.report.pareto import mark_fronts
+
+forks = pytest.mark.skipif(sys.platform != "linux", reason="workers are the default only where they can be forked")
+HOSTILE = "=1+1<b>[/red]|_"
+NET = """
+import os, signal, time, torch
+def wide(): return torch.nn.Linear(8, 6)
+def narrow(): return torch.nn.Linear(8, 3)
+def pair(): return torch.nn.Bilinear(8, 4, 2)
+def ctrl_c():
+    os.killpg(0, signal.SIGINT)
+    time.sleep(60)
+def terminate():
+    os.kill(os.getppid(), signal.SIGTERM)
+    os.killpg(0, signal.SIGTERM)
+    time.sleep(60)
+"""
+BOTH = ["net.py:wide", "net.py:narrow", "--input", "1x8"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("net.py").write_text(NET)
+
+
+@pytest.fixture
+def cli(capfd):
+    return lambda *args: (run(["sweep", *args]), *capfd.readouterr())
+
+
+def linears(*widths):
+    return {f"w{width}": partial(nn.Linear, 8, width) for width in widths}
+
+
+def records(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_crosses_everything_and_records_once(monkeypatch):
+    calls, trace = [], task.trace
+    monkeypatch.setattr(task, "trace", lambda *args, **kwargs: calls.append(1) or trace(*args, **kwargs))
+    net = nn.Sequential(nn.Linear(8, 4), nn.Linear(4, 4), nn.Linear(4, 2))
+    frame = ep.sweep([net, net], [(1, 8), "5x8"], ["45nm", "7nm"], what_if="adder")
+    assert len(calls) == 4
+    assert list(frame.model) == ["Sequential"] * 8 + ["Sequential #2"] * 8
+    assert list(frame.hardware) == ["45nm", "7nm"] * 8
+    assert list(frame.macs[::2]) == [56, 40, 280, 200] * 2
+    assert list(frame.adder_terms[::2]) == [0, 16, 0, 80] * 2
+    assert frame.compute_energy_j[0] == pytest.approx(56 * 4.6e-12, abs=0)
+
+
+@forks
+def test_failures_are_rows():
+    models = {"exits": lambda: os._exit(7), **linears(2), "raises": lambda: 1 / 0, "missing": "nowhere.onnx"}
+    models |= {"killed": lambda: signal.raise_signal(signal.SIGKILL), "wrong size": nn.Linear(9, 1), **linears(3)}
+    frame = ep.sweep(models, (1, 8), workers=2).set_index("model")
+    assert list(frame.index) == list(models)
+    assert frame.macs.dropna().to_dict() == {"w2": 16, "w3": 24}
+    assert frame.macs.dtype == "Int64"
+    for name, cause in {"exits": "status 7", "raises": "ZeroDivision", "missing": "nowhere", "killed": "Kill"}.items():
+        assert cause in frame.error[name]
+    assert list(frame.index[frame.pareto]) == ["w2"]
+
+
+def test_a_factory_that_cannot_be_copied_runs_here():
+    lock = threading.Lock()
+    assert list(ep.sweep(lambda: lock and nn.Linear(8, 2), (1, 8), workers=1).macs) == [16]
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, RuntimeError])
+def test_a_generator_that_stops_keeps_its_rows(stop, recwarn):
+    def models():
+        yield nn.Linear(8, 2)
+        raise stop
+
+    frame = ep.sweep(models(), (1, 8))
+    assert frame.macs[0] == 16
+    assert frame.attrs["interrupted"] == (stop is KeyboardInterrupt) == (len(frame) == 1)
+
+
+def test_work_in_flight_is_bounded():
+    built, ahead = [], []
+
+    def models():
+        for number in range(30):
+            ahead.append(number - len(built))
+            yield lambda: built.append(1) or nn.Linear(8, 2)
+
+    with ThreadPoolExecutor(2) as executor:
+        assert list(ep.sweep(models(), (1, 8), executor=executor).macs) == [16] * 30
+    assert max(ahead) < 4
+
+
+@forks
+def test_a_broken_executor_loses_nothing():
+    with ProcessPoolExecutor(1, get_context("fork")) as executor:
+        frame = ep.sweep({**linears(1), "exits": lambda: os._exit(7), **linears(2, 3, 4)}, (1, 8), executor=executor)
+    assert list(frame.macs.fillna(-1)) == [8, -1, 16, 24, 32]
+
+
+def test_dask(cli):
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    local["scheduler_kwargs"]["dashboard"] = False
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **local) as cluster:
+        status, out, _ = cli(*BOTH, "nowhere.pt", "--scheduler", cluster.scheduler_address, "--format", "csv")
+        assert list(ep.sweep(lambda: nn.Linear(8, 2), (1, 8), executor=cluster.scheduler_address).macs) == [16]
+    assert (status, [row["macs"] for row in records(out)]) == (0, ["48", "24", ""])
+
+
+@settings(derandomize=True, max_examples=60, database=None)
+@given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 4), st.integers(0, 4), st.booleans())))
+def test_the_front_is_what_nothing_beats(points):
+    keys = ("hardware", "energy_j", "accuracy", "fits")
+    rows = [dict(zip(keys, point, strict=True), error="", pareto=False) for point in points]
+    mark_fronts(rows)
+    assert [row["pareto"] for row in rows] == [
+        fits
+        and not any(h == hw and f and e <= energy and a >= good and (e, a) != (energy, good) for h, e, a, f in points)
+        for hw, energy, good, fits in points
+    ]
+
+
+def test_accuracy_is_never_predicted():
+    accuracy = {"w1": 0.5, "w2": 0.4, "w3": 0.9, ("w3", None, "int8"): 0.45}
+    frame = ep.sweep(linears(1, 2, 3), (1, 8), dtype="int8", accuracy=accuracy, workers=0)
+    assert list(frame.accuracy.fillna(-1)) == [0.5, -1, 0.4, -1, 0.9, 0.45]
+    assert list(frame.pareto) == [True, False, False, False, True, True]
+
+
+def test_accuracy_belongs_to_one_size():
+    accuracy = {("w1", "1x8"): 1, ("w1", (2, 8)): 2}
+    assert list(ep.sweep(linears(1), ["2x8", "1x8"], accuracy=accuracy, workers=0).accuracy) == [2, 1]
+    with pytest.raises(ep.ProfileError, match="give each its input"):
+        ep.sweep(linears(1), ["2x8", "1x8"], accuracy={"w1": 1})
+
+
+def test_accuracy_from_a_spreadsheet(cli):
+    Path("a.csv").write_text(
+        "\ufeffResults\r\nModel;Accuracy (%)\r\n./net.py:wide;71,5 %\r\n;\r\nnet.py:narrow;n/a", "utf-8"
+    )
+    _, out, err = cli(*BOTH, "--accuracy", "a.csv", "--format", "csv")
+    assert [(row["accuracy"], row["pareto"]) for row in records(out)] == [("71.5", "true"), ("", "false")]
+    assert "no accuracy" in err
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("net.py:wide,good", "line 2: accuracy is 'good'"),
+        ("net.py:wide,1\nnet.py:wide,2", "another accuracy"),
+        ("net.py:wide,70%\nnet.py:narrow,0.7", "write them all alike"),
+        ("other,1", "names none"),
+    ],
+)
+def test_bad_accuracy(cli, text, cause):
+    Path("a.csv").write_text(f"model,accuracy\n{text}")
+    status, out, err = cli(*BOTH, "--accuracy", "a.csv")
+    assert (status, out, err.count("\n"), cause in err) == (2, "", 1, True)
+
+
+def test_lists_globs_and_joined_inputs(cli):
+    Path("lists").mkdir()
+    Path("lists/models.txt").write_text("# candidates\n\n../n*.py:pair  # two inputs\n")
+    _, out, _ = cli("lists/models.txt", "zoo:*light", "--input", "1x8+1x4", "--format", "json")
+    data = json.loads(out)
+    assert [[given["shape"] for given in report["inputs"]] for report in data["reports"]] == [[[1, 8], [1, 4]]]
+    assert {failure["model"] for failure in data["failures"]} == {"zoo:cnnlight", "zoo:addlight"}
+
+
+def test_two_profiles_with_one_id_stay_apart():
+    Path("45nm.toml").write_bytes((resources.files("energy_profiler.hardware_profiles") / "45nm.toml").read_bytes())
+    assert list(ep.sweep(nn.Linear(8, 2), (1, 8), ["45nm", "45nm.toml"]).hardware) == ["45nm", "45nm.toml"]
+
+
+@pytest.mark.parametrize("args", [["nowhere.pt"], ["*.onnx"], [*BOTH, "--what-if", "magic"], [*BOTH, "--hw", "abacus"]])
+def test_a_sweep_with_no_figures_leaves_the_output_alone(cli, args):
+    Path("out.csv").write_text("kept")
+    status, _, err = cli(*args, "-o", "out.csv")
+    assert (status, err.count("\n"), Path("out.csv").read_text()) == (2, 1, "kept")
+
+
+@forks
+@pytest.mark.parametrize("earlier", [[], ["o.csv"], ["o.csv", "o.partial.csv"]])
+def test_a_signal_writes_what_finished_and_keeps_earlier_results(earlier):
+    stop, status = ("terminate", 143) if len(earlier) == 1 else ("ctrl_c", 130)
+    for name in earlier:
+        Path(name).write_text("earlier")
+    args = [
+        "sweep",
+        "net.py:wide",
+        f"net.py:{stop}",
+        "net.py:narrow",
+        "--input",
+        "1x8",
+        "--workers",
+        "1",
+        "-o",
+        "o.csv",
+    ]
+    command = [sys.executable, "-m", "energy_profiler", *args]
+    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits it ignored
+    done = subprocess.run(command, capture_output=True, text=True, start_new_session=True, preexec_fn=restore)
+    assert (done.returncode, done.stderr.count("\n"), "interrupted" in done.stderr) == (status, 1 + bool(earlier), True)
+    written = ["o.csv", "o.partial.csv", "o.partial1.csv"][len(earlier)]
+    assert [row["macs"] for row in records(Path(written).read_text())] == ["48"]
+    assert [Path(name).read_text() for name in earlier] == ["earlier"] * len(earlier)
+
+
+@pytest.mark.parametrize(
+    ("format", "shown"), [("table", HOSTILE), ("csv", f"'{HOSTILE}"), ("html", "=1+1&lt;b&gt;[/red]|_")]
+)
+def test_a_name_stays_text(cli, format, shown):
+    Path(HOSTILE).mkdir(parents=True)
+    Path(HOSTILE, "n.py").write_text(NET)
+    status, out, _ = cli(f"{HOSTILE}/n.py:wide", f"{HOSTILE}/n.py:no", "--input", "1x8", "--format", format)
+    assert (status, shown in out) == (0, True)
+
+
+def test_plots(cli):
+    assert cli(*BOTH, "-o", "sweep.png")[0] == 0
+    assert Path("sweep.png").read_bytes().startswith(b"\x89PNG")
+    frame = ep.sweep(linears(1, 2, 3), (1, 8), accuracy={"w1": 50, "w2": 40, "w3": 90}, workers=0)
+    lines = [list(line.get_ydata()) for axes in ep.plot_sweep(frame).axes for line in axes.lines]
+    assert [50, 90] in lines

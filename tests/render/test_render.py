@@ -1,0 +1,262 @@
+import csv
+import html
+import io
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+from markdown_it import MarkdownIt
+from msgspec.structs import replace
+from rich.cells import cell_len
+
+from energy_profiler.errors import ProfileError
+from energy_profiler.ir.inputs import Input
+from energy_profiler.render import cautions, notebook_html, render
+from energy_profiler.render.formats import FORMATS, IMAGES
+from energy_profiler.render.screen import Screen
+from energy_profiler.report import Cost, Layer, OtherSize, Report, Totals, Uncounted
+
+AWKWARD = "=1+1<b>[/red]|_"
+TEXT_FORMATS = sorted(FORMATS.keys() - {"junit", *IMAGES})
+READABLE = ["table", "md", "latex"]
+
+
+def cost(macs):
+    """3 pJ of compute (2 to multiply, 0.75 to add), 1 pJ of memory and one 1 ns cycle for each MAC."""
+    counts = {"macs": macs, "mul": macs, "add": macs, "flops": 2 * macs, "cycles": macs}
+    sizes = {"params": macs // 10, "size_bytes": macs // 10 * 4, "flash_bytes": macs // 10}
+    prices = {"compute_energy_j": macs * 3e-12, "memory_energy_j": macs * 1e-12, "energy_j": macs * 4e-12}
+    prices |= {"mul_energy_j": macs * 2e-12, "add_energy_j": macs * 0.75e-12}
+    return counts | sizes | prices | {"adder_terms": 0, "compare": 0, "special": 0, "latency_s": macs * 1e-9}
+
+
+def report(macs_by_layer=None, lacking=(), **changes):
+    macs_by_layer = macs_by_layer or {"stem": 1_000_000, "body.0": 7_000_000, "body.1": 2_000_000}
+    nulls = dict.fromkeys(lacking)
+    plain = Report(
+        model="net.pt",
+        hardware="chip",
+        hardware_name="A chip",
+        inputs=[Input((1, 3, 32, 32), "float32")],
+        model_dtype="float32",
+        deployed_dtype="float32",
+        totals=Totals(**cost(sum(macs_by_layer.values())) | nulls, peak_ram_bytes=4096),
+        layers=[
+            Layer(name, "Conv2d", (1, 8, 32, 32), 4096, **cost(macs) | nulls) for name, macs in macs_by_layer.items()
+        ],
+        fits=None,
+        flash_limit_bytes=None,
+        ram_limit_bytes=None,
+        peak_layer="stem",
+        other_sizes=[],
+        uncounted=[],
+        assumptions=["The clock is assumed."],
+    )
+    return replace(plain, **changes)
+
+
+def long_report(blocks=20, each=15):
+    names = (f"encoder.{block}.a_rather_long_module_name.{i}" for block in range(blocks) for i in range(each))
+    return report({name: 10_000_000 * (index + 1) for index, name in enumerate(names)})
+
+
+def awkward_report(name):
+    return report(
+        {"first": 10, name: 1000},
+        model=name,
+        hardware_name=name,
+        peak_layer=name,
+        uncounted=[Uncounted(name, name, 1)],
+        assumptions=[name],
+    )
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def line_of(text, start):
+    return next(words(line) for line in text.splitlines() if line.startswith(start))
+
+
+def records(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_the_headline():
+    text = render([report(deployed_dtype="int8")], "table")
+    assert text.startswith("net.pt on chip: A chip\n")
+    assert line_of(text, "Input") == "Input 1x3x32x32:float32 (given)"
+    assert line_of(text, "Energy") == "Energy 40.0 µJ = 30.0 µJ compute + 10.0 µJ memory"
+    assert line_of(text, "Latency") == "Latency 10.0 ms, 10,000,000 cycles"
+    assert "priced as int8" in text
+    assert "10,000,000 multiplications, 10,000,000 additions" in text
+    assert line_of(text, "body.0").endswith("70.0% ████████")
+    assert text.endswith("- The clock is assumed.\n")
+
+
+def test_a_model_that_does_not_fit_is_told_which_limit_it_passes():
+    tight = report(fits=False, flash_limit_bytes=2**20, ram_limit_bytes=4095)
+    text = words(render([tight], "table"))
+    assert "977 KiB flash, within the 1.00 MiB limit; 4,096 B peak RAM, over the 4,095 B limit, at layer stem" in text
+    assert "does not fit chip" in text
+
+
+def test_other_sizes_come_before_the_layers():
+    other = OtherSize((1, 3, 96, 96), Totals(**cost(123_456), peak_ram_bytes=1))
+    text = render([report(inputs=[Input((1, 3, 224, 224), "float32", "assumed")], other_sizes=[other])], "table")
+    assert text.index("(assumed") < text.index("1x3x96x96") < text.index("123,456") < text.index("Layer")
+
+
+def test_a_missing_figure_is_never_zero():
+    timed = report(lacking=["compute_energy_j", "memory_energy_j", "energy_j"])
+    text = render([timed], "table", depth=1)
+    assert line_of(text, "Energy") == "Energy —"
+    assert "Share of latency" in text
+    assert "0 J" not in text
+    assert "(compute 30.0 µJ, memory —)" in render([report(lacking=["memory_energy_j"])], "table")
+    assert {row["energy_j"] for row in records(render([timed], "csv", depth=1))} == {""}
+
+
+@pytest.mark.parametrize("compare", [False, True])
+@pytest.mark.parametrize("format", TEXT_FORMATS)
+def test_uncounted_operators_are_in_every_format(format, compare):
+    reports = [report(), report(model="b.pt", uncounted=[Uncounted("mystery", "body.1", 2)])]
+    assert "mystery" in render(reports, format, compare=compare, top=1)
+    assert "mystery" in notebook_html(reports[1])
+    assert "mystery (2 calls in body.1)" in cautions(reports)[0]
+
+
+def test_json_is_the_dict():
+    one, two = report(), report(hardware="other")
+    assert json.loads(render([one], "json")) == one.to_dict()
+    assert json.loads(render([one, two], "json")) == {"schema": 1, "reports": [one.to_dict(), two.to_dict()]}
+
+
+@pytest.mark.parametrize(
+    ("depth", "top", "rows"),
+    [(None, None, 300), (1, None, 1), (2, None, 20), (None, 7, 8), (2, 3, 4), (9, 300, 300)],
+)
+def test_rows_sum_to_the_totals(depth, top, rows):
+    long = long_report()
+    table = records(render([long], "csv", depth=depth, top=top))
+    assert len(table) == rows
+    for field in Cost.__struct_fields__:
+        assert sum(float(row[field]) for row in table) == pytest.approx(getattr(long.totals, field), rel=1e-12)
+
+
+def test_top_keeps_the_costliest_in_order():
+    table = records(render([report()], "csv", top=2))
+    assert [row["name"] for row in table] == ["body.0", "body.1", "(others)"]
+
+
+@pytest.mark.parametrize("options", [{"format": "xml"}, {"format": "md", "top": 0}, {"format": "md", "depth": -1}])
+def test_bad_options_are_refused(options):
+    with pytest.raises(ProfileError):
+        render([report()], **options)
+
+
+def test_only_the_terminal_rolls_a_long_model_up():
+    long = long_report()
+    assert "300 layers, rolled up to --depth 3. For all, use --top 300." in render([long], "table")
+    assert render([long], "table", top=300).count("Conv2d") == 300
+    for format in ("md", "latex"):
+        assert render([long], format).count("Conv2d") == 300
+
+
+def test_a_long_flat_model_shows_its_costliest():
+    text = render([report({f"l{index}": index for index in range(1, 101)})], "table")
+    assert re.findall(r"^l(\d+)", text, re.M) == [str(index) for index in range(76, 101)]
+    assert f"{75 * 76 / (100 * 101):.1%}" in line_of(text, "(others)")
+
+
+@pytest.mark.parametrize("width", [70, 80, 120])
+def test_lines_fit_the_screen(width):
+    screen = Screen(width=width)
+    many = [replace(long_report(), model=f"runs/experiment-{n}/checkpoints/best.pt") for n in range(7)]
+    text = render([long_report(), report({"卷积层" * 20: 10})], "table", top=300, screen=screen)
+    text += render(many, "table", compare=True, screen=screen)
+    assert max(map(cell_len, text.splitlines())) <= width
+    assert all(model.model in text for model in many)
+
+
+def test_colour_and_ascii():
+    assert "\x1b" not in render([report()], "table")
+    coloured = render([report()], "table", screen=Screen(colour=True))
+    assert "\x1b[1;33mbody.0" in coloured
+    assert re.sub(r"\x1b\[[\d;]*m", "", coloured) == render([report()], "table")
+    plain = render([report(model="réseau")], "table", screen=Screen(ascii_only=True))
+    assert plain.isascii()
+    assert "28.0 uJ 70.0% ########" in words(plain)
+
+
+def test_compare_gives_the_saving_against_the_first():
+    models = [
+        report({"a": 1000}),
+        report({"a": 250}, model="small", fits=False),
+        report({"a": 1500}, model="big"),
+    ]
+    text = render(models, "table", compare=True)
+    assert line_of(text, "Compute energy") == "Compute energy 3.00 nJ 750 pJ 75.0% 4.50 nJ -50.0%"
+    assert line_of(text, "Adder terms") == "Adder terms 0 0 n/a 0 n/a"
+    assert line_of(text, "Does not fit").startswith("Does not fit small needs")
+    assert text.count("The clock is assumed.") == 1
+    assert "inputs differ" not in text
+    savings = [float(row["energy_saving"]) for row in records(render(models, "csv", compare=True))]
+    assert savings == pytest.approx([0, 0.75, -0.5])
+
+
+def test_compare_has_a_baseline_for_each_target():
+    models = [
+        report({"a": macs}, model=model, hardware=hardware, lacking=["latency_s"])
+        for model, hardware, macs in [("a", "x", 100), ("a", "y", 1000), ("b", "x", 50), ("b", "y", 900)]
+    ]
+    text = render(models, "md", compare=True)
+    assert re.findall(r"Total energy .* (\S+) \|", text) == ["50.0%", "10.0%"]
+    assert "| Latency | — | — | n/a |" in text
+
+
+@pytest.mark.parametrize("format", READABLE)
+def test_compare_warns_when_inputs_differ(format):
+    assert "inputs differ" in render([report(), report(inputs=[Input((1, 3, 64, 64))])], format, compare=True)
+
+
+@pytest.mark.parametrize("compare", [False, True])
+@pytest.mark.parametrize("format", TEXT_FORMATS)
+def test_control_characters_are_spelt_out(format, compare):
+    text = render([awkward_report("a\x1b[2J\x9b\r\nQ\u202e\x7f")] * 2, format, compare=compare, top=5)
+    assert text.replace("\n", "").isprintable()
+    assert "\nQ" not in text
+
+
+@pytest.mark.parametrize("name", [AWKWARD, "1. *x* `y` &amp; ![z](w) \\", "- ~~x~~ #"])
+def test_names_stay_text_in_markup(name):
+    awkward = awkward_report(name)
+    from_markdown = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(render([awkward], "md"))
+    for page in (from_markdown, notebook_html(awkward)):
+        texts = [html.unescape(text) for text in re.findall(r">([^<]+)<", page)]
+        assert texts.count(name) == 2  # the layer's row and the assumption
+    assert name in render([awkward], "table")
+
+
+@pytest.mark.parametrize("name", [AWKWARD, "+1", "-1", "@SUM(A1)", " =1"])
+def test_names_are_not_formulas(name):
+    row = records(render([awkward_report(name)] * 2, "csv"))[1]
+    assert row["name"] == row["model"] == row["model_uncounted"] == "'" + name
+
+
+def test_latex_escapes_names():
+    escaped = r"=1+1\textless{}b\textgreater{}{[}/red{]}\textbar{}\_"
+    assert rf"\item {escaped}" in render([awkward_report(AWKWARD)], "latex")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles(tmp_path):
+    reports = [awkward_report(name) for name in (AWKWARD, '[*]\\x{ $%&#^~"`--é层ð')]
+    body = render([*reports, long_report(4)], "latex") + render(reports, "latex", compare=True)
+    (tmp_path / "report.tex").write_text(body, encoding="utf-8")
+    page = r"\documentclass{article}\usepackage{booktabs,longtable}\begin{document}\input{report}\end{document}"
+    done = subprocess.run(["pdflatex", "-halt-on-error", page], cwd=tmp_path, capture_output=True, input=b"")
+    assert done.returncode == 0, done.stdout[-1000:]
