@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from energy_profiler.ir.doubts import Doubt
 
 Shape = tuple[int, ...]
+Padding = tuple[tuple[int, int], ...]  # before and after, for each axis
 
 ROOT_LAYER = "(model)"
 
@@ -118,6 +119,9 @@ class Contract(Struct, frozen=True, gc=False):
     product: Literal["mul", "l1"] = "mul"
     has_folded_scale: bool = False  # such as a batch normalisation's
     steps: int = 1  # a recurrent layer's rows are these in turn, for each sample of the batch
+    # For each spatial axis of a convolution; empty if not known. A transposed one crops its output by its padding.
+    padding: Padding = ()
+    dilation: Shape = ()
 
     @property
     def terms(self) -> int:
@@ -150,6 +154,8 @@ class Move(Struct, frozen=True, gc=False):
     """
 
     kind: Literal["concat", "pad", "patches", "gather", "update", "copy", "hold"]
+    padding: Padding = ()  # of a ``pad`` or of an image's ``patches``, spatial axes last; empty if not known
+    dilation: Shape = ()  # of an image's ``patches``
 
 
 class View(Struct, frozen=True, gc=False):
