@@ -4,26 +4,25 @@ import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from energy_profiler.common.lock import ONE_AT_A_TIME
 from energy_profiler.cost.price import price
+from energy_profiler.cost.target import Hardware
 from energy_profiler.errors import ProfileError
-from energy_profiler.hardware import expand_targets, load_hardware
+from energy_profiler.hardware import load_hardware
 from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.custom import Rules, UserRule
 from energy_profiler.passes import deploy
 from energy_profiler.passes.dtypes import network_dtypes
-from energy_profiler.passes.what_if import apply, combined
+from energy_profiler.passes.what_if import apply
 from energy_profiler.readers import open_model
 from energy_profiler.readers.declared import trace_graph
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
 from energy_profiler.report import Report
-
-HardwareSpec = str | os.PathLike[str]
+from energy_profiler.spec import Changes, HardwareSpec, Spec
 
 
 def profile(
@@ -58,9 +57,7 @@ def profile(
     """
     if hw == "all":
         raise ProfileError("profile gives one report; for every target, use profile_each(model, hw='all')")
-    return profile_each(
-        model, inputs, kwargs, [hw], what_if=what_if, dtype=dtype, arch=arch, trust=trust, rules=rules, verify=verify
-    )[0]
+    return profile_spec(Spec(**locals() | {"hw": [hw]}))[0]
 
 
 def profile_each(
@@ -68,53 +65,43 @@ def profile_each(
     inputs: Any = None,
     kwargs: Mapping[str, Any] | None = None,
     hw: Sequence[HardwareSpec] = ("45nm",),
-    *,
-    what_if: Sequence[str] | str = (),
-    dtype: str | None = None,
-    arch: str | None = None,
-    trust: bool = False,
-    rules: Mapping[Any, UserRule] | None = None,
-    verify: bool = False,
+    **options: Any,
 ) -> list[Report]:
-    """Like ``profile``, with one report for each of several targets. The model is recorded once."""
-    targets = [load_hardware(spec) for spec in expand_targets([hw] if isinstance(hw, str) else hw)]
-    changes = combined(what_if, dtype)
-    if changes and verify:
+    """Like ``profile``, with its keywords, and one report for each of several targets. The model is recorded once."""
+    return profile_spec(Spec(model, hw, inputs, kwargs=kwargs, **options))
+
+
+def profile_spec(spec: Spec, variants: Sequence[Changes] = (), targets: Sequence[Hardware] = ()) -> list[Report]:
+    """A report for each variant on each target, from one recording. By default, the spec's own changes and targets."""
+    targets, variants = targets or list(map(load_hardware, spec.targets)), variants or [spec.changes]
+    if spec.verify and any(variants):
         raise ProfileError("fvcore cannot count a what-if; leave out --verify")
-    name, opened = _open(model, arch, trust)
-    if isinstance(opened, OpenedGraph) and (kwargs or rules or verify):
-        raise ProfileError(f"{name!r} is a graph, not a PyTorch module; leave out --verify, kwargs and rules")
+    name, opened = _open(spec)
     with _without_garbage_collection():
-        recorded = _record(name, opened, inputs, kwargs, rules)
-        deployed = apply(_deployed(recorded, opened), changes)
-        reports = [price(deployed, target) for target in targets]
-    if not verify or isinstance(opened, OpenedGraph):
+        recorded = _record(name, opened, spec)
+        deployed = _deployed(recorded, opened)
+        reports = [report for changes in variants for report in price_variant(spec, deployed, changes, targets)]
+    if not spec.verify or isinstance(opened, OpenedGraph):
         return reports
 
     from energy_profiler.verify import recount
 
-    verification = recount(opened.module, inputs, kwargs, recorded, deployed.graph)
+    verification = recount(opened.module, spec.inputs, spec.kwargs, recorded, deployed.graph)
     return [replace(report, verification=verification) for report in reports]
 
 
-def trace(model: Any, inputs: Any = None, *, arch: str | None = None, trust: bool = False) -> Traced:
-    """The model as it would be deployed, to be priced any number of times."""
-    name, opened = _open(model, arch, trust)
+def trace(spec: Spec) -> Traced:
+    """The first half of ``profile_spec``: the model as it would be deployed, to be priced any number of times."""
+    name, opened = _open(spec)
     with _without_garbage_collection():
-        return _deployed(_record(name, opened, inputs), opened)
+        return _deployed(_record(name, opened, spec), opened)
 
 
-def profile_variants(
-    model: Any,
-    variants: Sequence[tuple[str, ...]],
-    inputs: Any,
-    hw: Sequence[HardwareSpec],
-    arch: str | None,
-    trust: bool,
-) -> list[Report]:
-    """A report for each what-if of the model on each target, from one recording."""
-    targets, traced = list(map(load_hardware, hw)), trace(model, inputs, arch=arch, trust=trust)
-    return [price(changed, target) for changed in map(partial(apply, traced), variants) for target in targets]
+def price_variant(spec: Spec, deployed: Traced, changes: Changes, targets: Sequence[Hardware]) -> list[Report]:
+    """The second half: a report on each target."""
+    changed = apply(deployed, changes)
+    labelled = replace(changed, what_if=changed.what_if + spec.labels)
+    return [price(labelled, target) for target in targets]
 
 
 @contextmanager
@@ -130,12 +117,15 @@ def _without_garbage_collection() -> Iterator[None]:
         gc.enable()
 
 
-def _open(model: Any, arch: str | None, trust: bool) -> tuple[str, OpenedModule | OpenedGraph]:
-    if isinstance(model, str | os.PathLike):
-        return os.fspath(model), open_model(model, arch=arch, trust=trust)
-    if arch:
-        raise ProfileError("a live module is its own architecture; leave out arch")
-    return type(model).__name__, OpenedModule(model)
+def _open(spec: Spec) -> tuple[str, OpenedModule | OpenedGraph]:
+    if not isinstance(spec.model, str | os.PathLike):
+        if spec.arch:
+            raise ProfileError("a live module is its own architecture; leave out arch")
+        return type(spec.model).__name__, OpenedModule(spec.model)
+    name, opened = os.fspath(spec.model), open_model(spec.model, arch=spec.arch, trust=spec.trust)
+    if isinstance(opened, OpenedGraph) and (spec.kwargs or spec.rules or spec.verify):
+        raise ProfileError(f"{name!r} is a graph, not a PyTorch module; leave out --verify, kwargs and rules")
+    return name, opened
 
 
 def _deployed(recorded: Traced, opened: OpenedModule | OpenedGraph) -> Traced:
@@ -144,21 +134,15 @@ def _deployed(recorded: Traced, opened: OpenedModule | OpenedGraph) -> Traced:
     return replace(traced, file_dtypes=network_dtypes(traced.graph)) if is_deployable else traced
 
 
-def _record(
-    name: str,
-    opened: OpenedModule | OpenedGraph,
-    inputs: Any,
-    kwargs: Mapping[str, Any] | None = None,
-    rules: Mapping[Any, UserRule] | None = None,
-) -> Traced:
+def _record(name: str, opened: OpenedModule | OpenedGraph, spec: Spec) -> Traced:
     try:
         if isinstance(opened, OpenedGraph):
-            traced = trace_graph(name, opened, inputs)
+            traced = trace_graph(name, opened, spec.inputs)
         else:
             from energy_profiler.capture.live import trace_module
 
             with ONE_AT_A_TIME:  # also between passes, when another thread may have borrowed the same model
-                traced = trace_module(opened.module, inputs, kwargs, opened.inputs, Rules(rules))
+                traced = trace_module(opened.module, spec.inputs, spec.kwargs, opened.inputs, Rules(spec.rules))
     except RecursionError:
         raise ProfileError(
             f"{name!r} nests its layers, calls or inputs deeper than Python's recursion limit; "
@@ -168,7 +152,7 @@ def _record(
         graph = replace(
             traced.graph,
             assumptions=opened.assumptions + traced.graph.assumptions,
-            doubts=opened.doubts + (opened.input_doubts if inputs is None else ()) + traced.graph.doubts,
+            doubts=opened.doubts + (opened.input_doubts if spec.inputs is None else ()) + traced.graph.doubts,
         )
         guessed = (*traced.guessed, "architecture") if opened.recognised else traced.guessed
         traced = replace(

@@ -25,6 +25,7 @@ from energy_profiler.nn import Adder2d
 from energy_profiler.readers.building import build_without_weights
 from energy_profiler.readers.saved import inert
 from energy_profiler.report import stored
+from energy_profiler.spec import Spec
 
 
 def refusal(call, *args):
@@ -189,7 +190,7 @@ def test_a_detector_fills_its_heads():
 def test_an_exported_adder_keeps_its_geometry(kernel, stride, groups, tmp_path):
     model = nn.Sequential(Adder2d(4, 8, kernel, stride=stride, padding=kernel // 2, groups=groups)).eval()
     torch.onnx.export(model, (torch.zeros(1, 4, 8, 8),), tmp_path / "adder.onnx", dynamo=False)
-    (op,) = [node.op for node in trace(tmp_path / "adder.onnx").graph.nodes if type(node.op) is Contract]
+    (op,) = [node.op for node in trace(Spec(tmp_path / "adder.onnx")).graph.nodes if type(node.op) is Contract]
     assert (op.kind, op.kernel, op.stride, op.groups) == ("conv", (kernel,) * 2, (stride,) * 2, groups)
     assert (op.rows, op.cols) == ((8 // stride) ** 2, 8 // groups)
 

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from msgspec.structs import replace
 from typer import Argument, Option
 
 from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import ModelOptions, OutputOptions
 from energy_profiler.cli.streams import progress, say, stdout_to_stderr
 from energy_profiler.errors import ProfileError
+from energy_profiler.spec import parse_spec
 
 if TYPE_CHECKING:
     from energy_profiler.jobs.check.config import Job
@@ -76,7 +78,7 @@ def check(
     jobs, unchecked = _jobs(models or [], options, budget, config)
     known = [*jobs, *unchecked, *(_jobs_nearby() if (output.file or summary) and not config else [])]
     _keep_off_baselines([output.file, summary], known)
-    read = [source for job in known for source in (job.model, job.arch, job.baseline, *job.budgets)]
+    read = [source for job in known for source in (job.spec.model, job.spec.arch, job.baseline, *job.budgets)]
     sources = [str(source) for source in (*read, config or find_config()) if source]
     destinations = [Destination(output.file, output.format, sources, tests=True)]
     if not destinations[0].is_stdout:
@@ -106,7 +108,7 @@ def _jobs(
     from energy_profiler.jobs.check.config import find_config, read_jobs
     from energy_profiler.report.limits import Accepted, Budget, parse_assignment
 
-    if given != BudgetOptions() or options != ModelOptions():
+    if given != BudgetOptions() or options:
         if config or not models:
             raise ProfileError("options apply to a MODEL on the command line; name one, or put them in the config")
         accepted = tuple(Accepted(name, "--accept") for name in given.accept or ())
@@ -115,14 +117,14 @@ def _jobs(
     if not (path := config or find_config()):
         raise ProfileError("no budget is given; give a MODEL and --max energy=150uJ, or write a config with --init")
     jobs = read_jobs(path)
-    listed = {os.path.realpath(job.model) for job in jobs}
+    listed = {os.path.realpath(job.spec.model) for job in jobs}
     for model in models:
         if os.path.realpath(model) not in listed:
             raise ProfileError(f"no budget is given for {model!r}; list it in {path}, or give --max energy=150uJ")
     wanted = set(map(os.path.realpath, models)) or listed
     return (
-        [job for job in jobs if os.path.realpath(job.model) in wanted],
-        [job for job in jobs if os.path.realpath(job.model) not in wanted],
+        [job for job in jobs if os.path.realpath(job.spec.model) in wanted],
+        [job for job in jobs if os.path.realpath(job.spec.model) not in wanted],
     )
 
 
@@ -147,13 +149,22 @@ def _named_jobs(models: list[str], options: ModelOptions, budget: Any, baseline:
     from energy_profiler.jobs.check.config import Job
     from energy_profiler.jobs.check.paths import expand, plain
 
-    budgets = dict.fromkeys(options.targets, budget)
+    spec = parse_spec(options)
+    budgets = dict.fromkeys(spec.targets, budget)
     for target in budgets:
         load_hardware(target)
     names = dict.fromkeys(name for model in models for name in expand(model, Path()) or [model])
     is_named = list(names) == list(map(plain, models))[:1]
-    common = (budgets, options.shapes, options.arch, options.trust, baseline, options.changes)
-    return [Job(name, name, *common, baseline_is_named=is_named) for name in names]
+    return [
+        Job(
+            name,
+            replace(spec, model=name, what_if=spec.changes, dtype=()),
+            budgets,
+            baseline,
+            baseline_is_named=is_named,
+        )
+        for name in names
+    ]
 
 
 def _profile(jobs: "list[Job]") -> "list[tuple[Job, Profiled]]":
@@ -205,17 +216,11 @@ def _initialise(models: list[str], options: ModelOptions, path: Path) -> None:
     if not (named := models or starter.find_models(Path())):
         raise ProfileError("found no model files here; name the models, as in: check --init net.py:Net")
     results = _profile(_named_jobs(named, options, Budget(), None))
-    settings = {
-        "hw": [from_config(target) if target.endswith(".toml") else target for target in options.targets],
-        "input": options.inputs,
-        "arch": options.arch and from_config(options.arch),
-        "trust": options.trust,
-        "what_if": options.what_if,
-        "dtype": options.dtype,
-    }
+    settings = {"hw": [from_config(name) if name.endswith(".toml") else name for name in parse_spec(options).targets]}
+    settings |= {key: from_config(value) if key == "arch" else value for key, value in options.items() if key != "hw"}
     found = {from_config(job.name): reports for job, reports in results}
     root = None if models else from_config(".")
-    text = starter.config_text(found, {key: value for key, value in settings.items() if value}, root)
+    text = starter.config_text(found, settings, root)
     destination.write(with_line_ends_of(path, before.rstrip("\n") + "\n\n" + text if before else text))
     say(f"wrote {path}")
     _write_baselines([(job, found.get(job.name, "")) for job in read_jobs(path)], only_new=True)

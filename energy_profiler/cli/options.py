@@ -8,71 +8,30 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from energy_profiler.hardware import expand_targets
-from energy_profiler.ir.inputs import Input, parse_input
-from energy_profiler.passes.what_if import combined
 from energy_profiler.render.formats import FORMATS
+from energy_profiler.spec import OPTIONS
+
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 Verify = Annotated[
     bool, Option("--verify", help="Recount with fvcore, which runs the model, and explain each difference.")
 ]
-Trust = Annotated[
-    bool, Option("--trust", help="Open a file that runs its own code, such as TorchScript. Only if you trust it.")
-]
+_FLAGS: dict[str, Any] = {
+    option.key: Annotated[option.type | None, Option(option.flag, metavar=option.metavar, help=option.help)]
+    for option in OPTIONS.values()
+}
+Trust = Annotated[bool, Option("--trust", help=OPTIONS["trust"].help)]
 
 
-@dataclass(frozen=True)
-class ModelOptions:
-    """How to run and price a model."""
+class ModelOptions(dict[str, Any]):
+    """Those options of a Spec that the user gave, as written, by their keys."""
 
-    hw: Annotated[
-        list[str] | None,
-        Option(
-            "--hw",
-            metavar="ID|FILE.toml",
-            help="Target hardware: a profile's id, your own file, or all. Repeat it for several.  [default: 45nm]",
-        ),
-    ] = None
-    inputs: Annotated[
-        list[str] | None,
-        Option(
-            "--input",
-            metavar="SHAPE",
-            help="An input, as in 1x3x224x224 or ids=1x128:int64. Repeat it for a model with several.",
-        ),
-    ] = None
-    arch: Annotated[
-        str | None,
-        Option(
-            "--arch",
-            metavar="SPEC",
-            help="What to build for a file of weights (net.py:Net, timm:NAME); net.py for a saved module's classes.",
-        ),
-    ] = None
-    trust: Trust = False
-    what_if: Annotated[
-        list[str] | None,
-        Option("--what-if", metavar="adder|separable", help="Price the model as if it were built that way."),
-    ] = None
-    dtype: Annotated[
-        list[str] | None, Option("--dtype", metavar="float16|int8", help="Price it as if converted to that dtype.")
-    ] = None
+    __signature__ = inspect.Signature(
+        [inspect.Parameter(key, _KEYWORD, default=None, annotation=flag) for key, flag in _FLAGS.items()]
+    )
 
-    @property
-    def targets(self) -> list[str]:
-        return expand_targets(self.hw or ["45nm"])
-
-    @property
-    def shapes(self) -> tuple[Input, ...]:
-        return tuple(map(parse_input, self.inputs or ()))
-
-    @property
-    def changes(self) -> tuple[str, ...]:
-        return combined(self.what_if or (), self.dtype)
-
-    def keywords(self) -> dict[str, Any]:
-        """The keyword arguments of ``api.profile_each``."""
-        return {"hw": self.targets, "inputs": self.shapes or None, "arch": self.arch, "trust": self.trust}
+    def __init__(self, **values: Any) -> None:
+        super().__init__({key: value for key, value in values.items() if value})
 
 
 @dataclass(frozen=True)
@@ -101,11 +60,11 @@ class RowOptions:
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer each dataclass parameter as its fields, and hand the command the dataclass."""
-    groups: dict[str, type] = {}
+    """Show typer each group of options as its members, and hand the command the group."""
+    groups: dict[str, Any] = {}
     parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():
-        if isinstance(parameter.annotation, type) and dataclasses.is_dataclass(parameter.annotation):
+        if parameter.annotation is ModelOptions or dataclasses.is_dataclass(parameter.annotation):
             groups[parameter.name] = parameter.annotation
             parameters += inspect.signature(parameter.annotation).parameters.values()
         else:
@@ -113,7 +72,7 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     def flat(**values: Any) -> None:
         built = {
-            name: group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
+            name: group(**{key: values.pop(key) for key in inspect.signature(group).parameters})
             for name, group in groups.items()
         }
         command(**values, **built)
@@ -121,6 +80,6 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     flat.__doc__ = command.__doc__
     flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     flat.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
+        [parameter.replace(kind=_KEYWORD) for parameter in parameters]
     )
     return flat

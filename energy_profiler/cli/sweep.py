@@ -12,6 +12,7 @@ from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import ModelOptions, OutputOptions
 from energy_profiler.cli.streams import say, stdout_to_stderr
 from energy_profiler.errors import ProfileError
+from energy_profiler.spec import parse_spec
 
 
 def sweep(
@@ -49,10 +50,10 @@ def sweep(
     from energy_profiler.render.views import sweep_layout
 
     names = [name for name, _ in candidates(models)[0]]
-    sources = filter(None, [*models, *names, *options.targets, accuracy, options.arch])
+    spec = parse_spec(options, inputs=options.get("input"))  # as alternatives, which the sweep reads itself
+    sources = filter(None, [*models, *names, *spec.targets, accuracy, spec.arch])
     destination = Destination(output.file, output.format, sources)
-    whole = destination.format == "json"
-    plan = make_plan(options.inputs, options.hw, options.what_if, options.dtype, options.arch, options.trust, whole)
+    plan = make_plan(spec, keeps_reports=destination.format == "json")
     if workers is None and scheduler is None:
         workers = cores()
     with stdout_to_stderr(), _sigterm_as_ctrl_c() as received:

@@ -21,6 +21,7 @@ from pytest import approx
 from torch import nn
 
 import energy_profiler as ep
+from energy_profiler import api
 from energy_profiler.cli.check import _write_baselines
 from energy_profiler.cli.dispatch import run
 from energy_profiler.ir.doubts import Doubt
@@ -28,6 +29,7 @@ from energy_profiler.jobs.check import run as checking
 from energy_profiler.jobs.check.config import Job, read_jobs
 from energy_profiler.report.limits import Budget, parse_limit
 from energy_profiler.report.stored import load_reports
+from energy_profiler.spec import Spec
 
 
 def save(path, outputs=10, *more):
@@ -329,12 +331,12 @@ def test_the_action_keeps_its_inputs_as_text(cli):
 def doubted(monkeypatch):
     """Gives a doubt to each report on a model whose file is named for one, on the first of its targets."""
 
-    def profile_each(model, *args, **options):
-        first, *rest = ep.profile_each(model, *args, **options)
-        doubts = (Doubt("stateful", "it keeps <state>"),) if "stateful" in model else first.doubts
+    def profile_spec(spec):
+        first, *rest = api.profile_spec(spec)
+        doubts = (Doubt("stateful", "it keeps <state>"),) if "stateful" in spec.model else first.doubts
         return [replace(first, doubts=doubts, fits=None if doubts else first.fits), *rest]
 
-    monkeypatch.setattr(checking, "profile_each", profile_each)
+    monkeypatch.setattr(checking, "profile_spec", profile_spec)
 
 
 def test_a_doubt_blocks_until_it_is_accepted_and_then_still_shows(cli, doubted):
@@ -465,7 +467,9 @@ def test_update_keeps_all_of_a_sweep_but_the_one_report(cli):
 
 def test_updates_at_once_lose_nothing_and_leave_no_litter(cli):
     report = ep.profile("m.pt")
-    results = [[(Job("", "", {"45nm": Budget()}, baseline=Path("b.json")), [replace(report, model=n)])] for n in "abcd"]
+    results = [
+        [(Job("", Spec(), {"45nm": Budget()}, baseline=Path("b.json")), [replace(report, model=n)])] for n in "abcd"
+    ]
     together = threading.Barrier(len(results))
 
     def update(result):
@@ -497,7 +501,7 @@ def test_an_output_may_not_be_a_baseline(cli, line):
 def test_a_bug_of_ours_spares_the_other_models(cli, monkeypatch):
     save("other.pt")
     monkeypatch.setattr(
-        checking, "profile_each", lambda model, *args, **options: ep.profile_each(model) if model == "m.pt" else 1 / 0
+        checking, "profile_spec", lambda spec: ep.profile_each(spec.model) if spec.model == "m.pt" else 1 / 0
     )
     status, text = cli("check other.pt m.pt --max macs=1")
     assert (status, "1 over budget, 1 cannot tell" in text, "a bug in" in text) == (2, True, True), text

@@ -20,6 +20,7 @@ from energy_profiler.ir.traced import Traced
 from energy_profiler.jobs.calibrate.boards import Board, Fitted, calibrate
 from energy_profiler.jobs.calibrate.measurements import Measurement
 from energy_profiler.jobs.calibrate.priors import CLASSES, class_by_speed
+from energy_profiler.spec import Spec
 
 # Wraps a list of steps, to show how far along they are.
 Progress = Callable[[Sequence[Any], str], Iterable[Any]]
@@ -33,7 +34,7 @@ def trace_all(measurements: Sequence[Measurement], trust: bool, progress: Progre
         key = (row.model, row.inputs, row.arch)
         if key not in traced:
             try:
-                traced[key] = api.trace(row.model, row.inputs or None, arch=row.arch or None, trust=trust)
+                traced[key] = api.trace(Spec(row.model, inputs=row.inputs or None, arch=row.arch or None, trust=trust))
             except ProfileError as error:
                 raise ProfileError(f"{row.place}: {error}") from error
             if "input" in traced[key].guessed:
@@ -64,7 +65,7 @@ def time_host(progress: Progress) -> tuple[list[Measurement], list[Traced], str]
     for probe in progress(list(host.probes()) * _HOST_ROUNDS, "Timing"):
         module = probe.build()
         quickest[probe] = min(quickest.get(probe, float("inf")), host.seconds(module, probe.shape))
-        traced[probe] = traced.get(probe) or api.trace(module, probe.shape)
+        traced[probe] = traced.get(probe) or api.trace(Spec(module, inputs=probe.shape))
     rows = [Measurement(probe.name, probe.name, (), seconds, probe.family) for probe, seconds in quickest.items()]
     return rows, list(traced.values()), host.runtime()
 

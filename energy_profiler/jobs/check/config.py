@@ -9,24 +9,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from energy_profiler.common.text_files import read_toml
-from energy_profiler.common.toml_table import FLAG, TEXT, TEXTS, Kind, Table
+from energy_profiler.common.toml_table import COUNT, FLAG, TEXT, TEXTS, Kind, Table
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import expand_targets
-from energy_profiler.ir.inputs import Input, parse_input
 from energy_profiler.jobs.check.paths import baseline_names, expand, plain
-from energy_profiler.passes.what_if import combined
 from energy_profiler.readers import beside
 from energy_profiler.report.limits import Accepted, Budget, Limit, metric_name, parse_limit
+from energy_profiler.spec import OPTIONS, Option, Spec, parse_spec
 
 SCHEMA = 1
 SECTION = "energy-profile"
 
 _BUDGET_KEYS = ("max", "fit", "accept")
-_MODEL_KEYS = (*_BUDGET_KEYS, "hw", "input", "arch", "trust", "what_if", "dtype", "baseline", "on")
+_MODEL_KEYS = (*_BUDGET_KEYS, *(option.key for option in OPTIONS.values()), "baseline", "on")
 _TOP_KEYS = ("schema", "models", "baselines", *_MODEL_KEYS)
-_VARIANT_KEYS = ("input", "what_if", "dtype", "arch")
-_OPENING_KEYS = ("input", "arch", "trust", "baseline")
-_PATH_KEYS = ("path", "exclude", "baselines", "baseline", "arch", "hw")
+_OPENING_KEYS = ("baseline", *(option.key for option in OPTIONS.values() if option.opens))
+_PATH_KEYS = ("path", "exclude", "baselines", "baseline", "hw", *(o.key for o in OPTIONS.values() if o.is_path))
 _ONE_OR_MORE = Kind(TEXT.type | TEXTS.type, "text in quotes, or a list of such")
 _LIMITS = Kind(
     str | float | int | list[str | float | int], 'a limit such as "150 uJ" or "+5%", a list of them, or "none"'
@@ -38,13 +36,9 @@ class Job(Struct, frozen=True):
     """One model, and its budget on each target."""
 
     name: str  # as it appears in results and baselines
-    model: str
+    spec: Spec  # its targets are those of the budgets
     budgets: dict[str, Budget]  # by hardware id or path
-    inputs: tuple[Input, ...] = ()
-    arch: str | None = None
-    trust: bool = False
     baseline: Path | None = None
-    changes: tuple[str, ...] = ()  # what-ifs, such as the dtype that it is deployed in
     problem: str | None = None  # why there is no model to check
     baseline_is_named: bool = False  # whether the user named that file for this one model
 
@@ -113,7 +107,7 @@ def _jobs(config: Table, folder: Path) -> list[Job]:
             names = [name for name in expand(pattern, folder) if name not in excluded]
             if not names:
                 unmatched.append(
-                    Job(pattern, pattern, {}, problem="it matches no model; correct the path or remove it")
+                    Job(pattern, Spec(pattern), {}, problem="it matches no model; correct the path or remove it")
                 )
             for name in names:
                 listed.setdefault(name, []).append(_Listing(plain(pattern), entry))
@@ -162,8 +156,9 @@ def _has(check: _Check, pattern: str) -> bool:
 
 def _is_variant(listing: _Listing, check: _Check) -> bool:
     """Whether it lists the same path again, with another input, what-if, dtype or architecture."""
-    earlier = {key: _texts(each.table, key) for each in check.listings for key in _VARIANT_KEYS if key in each.table}
-    differs = any(key in listing.table and _texts(listing.table, key) != earlier[key] for key in earlier)
+    varying = [option for option in OPTIONS.values() if option.varies and option.key in listing.table]
+    earlier = {o: _value(each.table, o) for each in check.listings for o in varying if o.key in each.table}
+    differs = any(_value(listing.table, option) != value for option, value in earlier.items())
     return differs and _has(check, listing.pattern)
 
 
@@ -198,6 +193,12 @@ def _texts(table: Table, key: str) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
+def _value(table: Table, option: Option) -> Any:
+    if option.type == list[str]:
+        return _texts(table, option.key)
+    return table.get(option.key, {str: TEXT, bool: FLAG, int: COUNT}[option.type])
+
+
 def _job(name: str, target: str, tables: Sequence[Table], folder: Path, own_file: Path | None) -> Job:
     """``tables`` are the defaults and then each entry that applies. The last word wins."""
 
@@ -208,16 +209,18 @@ def _job(name: str, target: str, tables: Sequence[Table], folder: Path, own_file
     for table in tables:
         on = table.table("on")
         for_target += [table, *(on.table(key) for key in on.entries if key.lower() == Path(target).stem.lower())]
+    given = {
+        option.key: beside(folder, _value(table, option)) if option.is_path else _value(table, option)
+        for option in OPTIONS.values()
+        if option.key in (table := last(option.key))
+    }
+    spec = parse_spec(given, model=beside(folder, name), hw=())
     naming = last("baseline")
     return Job(
         name,
-        beside(folder, name),
+        replace(spec, what_if=spec.changes, dtype=()),  # checked now, and alike however they were spelt
         {str(folder / target) if target.lower().endswith(".toml") else target: _budget(for_target)},
-        tuple(map(parse_input, _texts(last("input"), "input"))),
-        beside(folder, last("arch").text("arch")) if "arch" in last("arch") else None,
-        last("trust").get("trust", FLAG, False),
         folder / naming.text("baseline") if "baseline" in naming else own_file,
-        combined(_texts(last("what_if"), "what_if"), _texts(last("dtype"), "dtype")),
         baseline_is_named="baseline" in naming and _paths(naming) == {name},
     )
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from energy_profiler.api import profile_each
+from energy_profiler.api import profile_spec
 from energy_profiler.errors import ProfileError, explain
 from energy_profiler.jobs.check.baselines import find_baseline
 from energy_profiler.jobs.check.config import Job
@@ -26,11 +26,9 @@ def profile_job(job: Job) -> Profiled:
     try:
         if job.problem:
             return job.problem
-        if is_saved_report(job.model):
+        if is_saved_report(job.spec.model):
             raise ProfileError("it is a saved report; check the model itself, with the report as --baseline")
-        reports = profile_each(
-            job.model, job.inputs or None, hw=list(job.budgets), what_if=job.changes, arch=job.arch, trust=job.trust
-        )
+        reports = profile_spec(replace(job.spec, hw=list(job.budgets)))
     except Exception as error:  # even a bug of ours must not keep the other models from being checked
         return explain(error)
     return [replace(report, model=job.name) for report in reports]

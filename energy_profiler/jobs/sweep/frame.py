@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from energy_profiler.errors import ProfileError
+from energy_profiler.spec import HardwareSpec, Spec
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -12,21 +13,18 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
-    from energy_profiler.api import HardwareSpec
-
 
 def sweep(
     models: Any,
     inputs: Any = None,
-    hw: "Sequence[HardwareSpec] | HardwareSpec" = "45nm",
+    hw: Sequence[HardwareSpec] | HardwareSpec = "45nm",
     *,
     what_if: Sequence[str] | str = (),
     dtype: Sequence[str] | str = (),
     accuracy: Any = None,
     executor: "Executor | str | None" = None,
     workers: int | None = None,
-    arch: str | None = None,
-    trust: bool = False,
+    **options: Any,
 ) -> "pandas.DataFrame":
     """One row for each model, input, what-if and target. A failure is a row; Ctrl-C returns the rows so far.
 
@@ -39,15 +37,14 @@ def sweep(
         accuracy: A CSV file, or a mapping from ``model``, ``(model, input)`` or ``(model, input, what_if)``.
         executor: Any ``concurrent.futures.Executor``, or the address of a Dask scheduler.
         workers: How many processes to use, with 0 for none; or how many the executor has.
-        arch: As for ``profile``, for every model.
-        trust: As for ``profile``, for every model.
+        options: Other keywords of ``profile``, such as ``arch`` and ``trust``, for every model.
     """
     import pandas
 
     from energy_profiler.jobs.sweep.run import make_plan, run_sweep
     from energy_profiler.report.pareto import COLUMNS
 
-    plan = make_plan(inputs, hw, what_if, dtype, arch, trust)
+    plan = make_plan(Spec(None, hw, inputs, what_if=what_if, dtype=dtype, **options))
     rows, interrupted = run_sweep(models, plan, accuracy, executor, workers)
     if interrupted:
         warnings.warn("the sweep was interrupted; these are the rows that had finished", stacklevel=2)

@@ -1,23 +1,22 @@
 """A sweep from start to finish, keeping every row whatever stops it."""
 
-import os
 import sys
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from energy_profiler.cost.target import Hardware
 from energy_profiler.errors import ProfileError
-from energy_profiler.hardware import expand_targets, load_hardware
+from energy_profiler.jobs.compare import load_apart
 from energy_profiler.jobs.sweep import local, remote
 from energy_profiler.jobs.sweep.accuracy import Accuracies
 from energy_profiler.jobs.sweep.candidates import Candidate, candidates, sizes
 from energy_profiler.jobs.sweep.task import Finished, Plan, Task, reason
-from energy_profiler.passes.what_if import variants
 from energy_profiler.report.pareto import Row, mark_fronts
+from energy_profiler.spec import Spec
 
 
 class Outcome(NamedTuple):
@@ -25,11 +24,10 @@ class Outcome(NamedTuple):
     interrupted: bool
 
 
-def make_plan(
-    inputs: Any, hw: Any, what_if: Any, dtype: Any, arch: str | None, trust: bool, keeps_reports: bool = False
-) -> Plan:
-    changes = variants(_several(what_if), _several(dtype))
-    return Plan(sizes(inputs), changes, _targets(_several(hw)), os.getcwd(), arch, trust, keeps_reports)  # noqa: PTH109
+def make_plan(spec: Spec, keeps_reports: bool = False) -> Plan:
+    """The spec's inputs are alternatives. Its targets are loaded here, so that no worker needs their files."""
+    crossed = sizes(spec.inputs), spec.variants, load_apart(spec)
+    return Plan(replace(spec, inputs=None, hw=(), what_if=(), dtype=()), *crossed, str(Path.cwd()), keeps_reports)
 
 
 def run_sweep(models: Any, plan: Plan, accuracy: Any, executor: Executor | str | None, workers: int | None) -> Outcome:
@@ -59,17 +57,6 @@ def run_sweep(models: Any, plan: Plan, accuracy: Any, executor: Executor | str |
         row["accuracy"] = accuracies.of(row)
     mark_fronts(rows)
     return Outcome(rows, interrupted)
-
-
-def _several(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str | os.PathLike) else list(given or ())
-
-
-def _targets(specs: Sequence[Any]) -> list[Hardware]:
-    """Loaded here, so that no worker needs the files. Two with one id are named as they were typed."""
-    loaded = {os.fspath(spec): load_hardware(spec) for spec in expand_targets(specs or ["45nm"])}
-    ids = [target.id for target in loaded.values()]
-    return [replace(target, id=spec) if ids.count(target.id) > 1 else target for spec, target in loaded.items()]
 
 
 def _tasks(named: Iterable[Candidate], plan: Plan, finished: list[Finished]) -> Iterator[Task]:

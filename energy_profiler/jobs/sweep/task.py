@@ -11,15 +11,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, astuple, replace
 
-from energy_profiler.api import trace
-from energy_profiler.cost.price import price
+from energy_profiler.api import price_variant, trace
 from energy_profiler.cost.target import Hardware
 from energy_profiler.errors import ProfileError, explain, first_line
 from energy_profiler.ir.inputs import as_inputs
-from energy_profiler.passes.what_if import apply
 from energy_profiler.render.views import headline
 from energy_profiler.report import Report
 from energy_profiler.report.pareto import COLUMNS, Row
+from energy_profiler.spec import Changes, Spec
 
 _BLANK: Row = dict.fromkeys(COLUMNS) | {"pareto": False}
 _BLANK |= dict.fromkeys(COLUMNS[COLUMNS.index("model_dtype") :], "")
@@ -30,12 +29,11 @@ Finished = tuple[int, list[Row]]  # a task's number, and its rows
 class Plan(Struct, frozen=True):
     """What every candidate is crossed with."""
 
+    spec: Spec  # without a model or inputs
     sizes: list[Any]  # each is one call's inputs, or None for the model's own
-    variants: list[tuple[str, ...]]
+    variants: list[Changes]
     targets: list[Hardware]
     folder: str  # where relative paths start
-    arch: str | None = None
-    trust: bool = False
     keeps_reports: bool = False  # each row then holds its whole report, as JSON
 
 
@@ -64,23 +62,23 @@ class Task(Struct, frozen=True):
         return self.number, [row for size in self.plan.sizes for row in self._failures(size, self.plan.variants, why)]
 
     def _rows(self, model: Any, size: Any) -> Iterator[Row]:
-        plan = self.plan
+        plan, spec = self.plan, replace(self.plan.spec, model=model, inputs=size)
         try:
-            traced = replace(trace(model, size, arch=plan.arch, trust=plan.trust), name=self.name, other_sizes=[])
+            traced = replace(trace(spec), name=self.name, other_sizes=[])
         except Exception as error:
             yield from self._failures(size, plan.variants, explain(error))
             return
         for changes in plan.variants:
             try:
-                changed = apply(traced, changes)
-                yield from [_row(price(changed, target), plan.keeps_reports) for target in plan.targets]
+                reports = price_variant(spec, traced, changes, plan.targets)
+                yield from [_row(report, plan.keeps_reports) for report in reports]
             except Exception as error:
                 yield from self._failures(size, [changes], explain(error))
 
-    def _failures(self, size: Any, variants: Iterable[tuple[str, ...]], why: str) -> Iterator[Row]:
+    def _failures(self, size: Any, variants: Iterable[Changes], why: str) -> Iterator[Row]:
         known = {"model": self.name, "input": "+".join(map(headline.input_text, as_inputs(size))), "error": why}
         for changes, target in product(variants, self.plan.targets):
-            yield _BLANK | known | {"what_if": "+".join(changes), "hardware": target.id}
+            yield _BLANK | known | {"what_if": "+".join(changes + self.plan.spec.labels), "hardware": target.id}
 
 
 def is_factory(model: Any) -> bool:

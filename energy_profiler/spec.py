@@ -1,0 +1,124 @@
+"""What to profile, and how. A field with an Option is also a flag, a key of the check config and a Python keyword."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Struct
+
+from energy_profiler.hardware import expand_targets
+from energy_profiler.ir.inputs import parse_input
+from energy_profiler.lowering.custom import UserRule
+from energy_profiler.passes.what_if import combined, variants
+
+HardwareSpec = str | os.PathLike[str]
+Changes = tuple[str, ...]  # what-ifs that apply together, such as ("adder", "int8")
+
+
+class Option(NamedTuple):
+    flag: str
+    metavar: str | None
+    help: str
+    type: Any = str  # of what the user writes: str, int, bool, or list[str] for a flag that may be repeated
+    parse: Callable[[Any], Any] = lambda given: given
+    is_path: bool = False  # a config gives it from its own folder
+    opens: bool = False  # it says how to open the model, so a config's second entry for that model inherits it
+    varies: bool = False  # a config's second entry with another value is a second check, and replaces nothing
+    labels: bool = False  # its value joins a report's what-ifs, which tell titles, rows and baselines apart
+
+    @property
+    def key(self) -> str:
+        """Its name in a config."""
+        return self.flag.removeprefix("--").replace("-", "_")
+
+
+class Spec(Struct, frozen=True):
+    model: Any = None
+    hw: Annotated[
+        Sequence[HardwareSpec] | HardwareSpec,
+        Option(
+            "--hw",
+            "ID|FILE.toml",
+            "Target hardware: a profile's id, your own file, or all. Repeat it for several.  [default: 45nm]",
+            list[str],
+        ),
+    ] = ()
+    inputs: Annotated[
+        Any,
+        Option(
+            "--input",
+            "SHAPE",
+            "An input, as in 1x3x224x224 or ids=1x128:int64. Repeat it for a model with several.",
+            list[str],
+            lambda texts: tuple(map(parse_input, texts)),
+            opens=True,
+            varies=True,
+        ),
+    ] = None
+    arch: Annotated[
+        str | None,
+        Option(
+            "--arch",
+            "SPEC",
+            "What to build for a file of weights (net.py:Net, timm:NAME); net.py for a saved module's classes.",
+            is_path=True,
+            opens=True,
+            varies=True,
+        ),
+    ] = None
+    trust: Annotated[
+        bool,
+        Option(
+            "--trust",
+            None,
+            "Open a file that runs its own code, such as TorchScript. Only if you trust it.",
+            bool,
+            opens=True,
+        ),
+    ] = False
+    what_if: Annotated[
+        Sequence[str] | str | None,
+        Option("--what-if", "adder|separable", "Price the model as if it were built that way.", list[str], varies=True),
+    ] = ()
+    dtype: Annotated[
+        Sequence[str] | str | None,
+        Option("--dtype", "float16|int8", "Price it as if converted to that dtype.", list[str], varies=True),
+    ] = ()
+    kwargs: Mapping[str, Any] | None = None
+    rules: Mapping[Any, UserRule] | None = None
+    verify: bool = False
+
+    @property
+    def targets(self) -> list[Any]:
+        return expand_targets(_several(self.hw) or ["45nm"])
+
+    @property
+    def changes(self) -> Changes:
+        """All of its what-ifs at once."""
+        return combined(self.what_if or (), self.dtype)
+
+    @property
+    def variants(self) -> list[Changes]:
+        """The unchanged model, each what-if alone, and all together."""
+        return variants(_several(self.what_if), _several(self.dtype))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """As in ``prompt=128``, or the bare key for a flag."""
+        given = ((option.key, getattr(self, field)) for field, option in OPTIONS.items() if option.labels)
+        return tuple(key if value is True else f"{key}={value}" for key, value in given if value)
+
+
+OPTIONS: dict[str, Option] = {
+    field: hint.__metadata__[0] for field, hint in Spec.__annotations__.items() if hasattr(hint, "__metadata__")
+}
+
+
+def parse_spec(given: Mapping[str, Any], **fields: Any) -> Spec:
+    """From what a user wrote on the command line or in a config, by each option's key. ``fields`` are taken as is."""
+    written = {field: option for field, option in OPTIONS.items() if field not in fields and given.get(option.key)}
+    return Spec(**{field: option.parse(given[option.key]) for field, option in written.items()}, **fields)
+
+
+def _several(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | os.PathLike) else list(given or ())
