@@ -93,6 +93,12 @@ class Spec(Struct, frozen=True):
         return expand_targets(_several(self.hw) or ["45nm"])
 
     @property
+    def paths(self) -> list[Any]:
+        """What may name a file that is read, and that no output may therefore replace."""
+        named = (getattr(self, field) for field, option in OPTIONS.items() if option.is_path)
+        return [path for path in (self.model, *named, *self.targets) if path]
+
+    @property
     def changes(self) -> Changes:
         """All of its what-ifs at once."""
         return combined(self.what_if or (), self.dtype)

@@ -9,7 +9,7 @@ import typer
 from energy_profiler.cli.decisions import DecisionOptions
 from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import ModelOptions, OutputOptions, RowOptions, Verify
-from energy_profiler.cli.streams import say, stdout_to_stderr
+from energy_profiler.cli.streams import say_each, stdout_to_stderr
 from energy_profiler.errors import ProfileError
 from energy_profiler.jobs.compare import Comparison
 from energy_profiler.render import cautions, render
@@ -117,11 +117,10 @@ def hardware(
 
 
 def _report(job: Comparison, output: OutputOptions, rows: RowOptions, decisions: DecisionOptions) -> None:
-    destination = Destination(output.file, output.format, [*job.models, *job.spec.targets])
+    destination = Destination(output.file, output.format, [*job.models, *job.spec.paths])
     with stdout_to_stderr():
         reports = decisions.answer(job.reports())
     layout = {"compare": len(reports) > len(job.spec.targets), "changes": bool(job.saved), **vars(rows)}
     destination.write(render(reports, destination.format, **layout, screen=destination.screen()))
     if destination.format == "csv":
-        for line in cautions(reports):
-            say(f"warning: {line}")
+        say_each(cautions(reports), "warning: ")

@@ -19,6 +19,11 @@ def say(message: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
+def say_each(lines: Iterable[str], prefix: str = "") -> None:
+    for line in lines:
+        say(prefix + line)
+
+
 def progress(steps: Sequence[Step], label: str) -> Iterable[Step]:
     """A bar on a terminal, and nothing in a log."""
     from rich.console import Console

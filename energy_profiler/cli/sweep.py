@@ -10,7 +10,7 @@ from typer import Option
 
 from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import ModelOptions, OutputOptions
-from energy_profiler.cli.streams import say, stdout_to_stderr
+from energy_profiler.cli.streams import say, say_each, stdout_to_stderr
 from energy_profiler.errors import ProfileError
 from energy_profiler.spec import parse_spec
 
@@ -51,7 +51,7 @@ def sweep(
 
     names = [name for name, _ in candidates(models)[0]]
     spec = parse_spec(options, inputs=options.get("input"))  # as alternatives, which the sweep reads itself
-    sources = filter(None, [*models, *names, *spec.targets, accuracy, spec.arch])
+    sources = filter(None, [*models, *names, *spec.paths, accuracy])
     destination = Destination(output.file, output.format, sources)
     plan = make_plan(spec, keeps_reports=destination.format == "json")
     if workers is None and scheduler is None:
@@ -68,8 +68,7 @@ def sweep(
         destination = destination.for_unfinished()
     destination.show(sweep_layout.subject(rows, interrupted))
     if destination.format != "table" or not destination.is_stdout:
-        for line in sweep_layout.cautions(rows, interrupted):
-            say(f"warning: {line}")
+        say_each(sweep_layout.cautions(rows, interrupted), "warning: ")
         if len(plan.variants) > 1:
             say(sweep_layout.NOT_PREDICTED)
     if interrupted:

@@ -1,9 +1,17 @@
 """How long a battery lasts at a steady rate of inference."""
 
+import warnings
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
 from energy_profiler.common import units
 from energy_profiler.common.quantities import parse_quantity, try_quantity
 from energy_profiler.errors import ProfileError, Unanswerable
 from energy_profiler.report import Battery, Report
+from energy_profiler.report.cautions import Caution, Topic
+
+_NOTE = "Battery life leaves out sensors, the radio, wake-up, regulator losses and self-discharge."
 
 
 def battery_life(report: Report, capacity: str, rate: str, sleep: str | None = None) -> Battery:
@@ -13,6 +21,40 @@ def battery_life(report: Report, capacity: str, rate: str, sleep: str | None = N
         capacity: As in ``2000mAh@3.7V`` or ``7.4Wh``.
         sleep: The draw between inferences, as in ``10uW`` or ``3uA@3.3V``. By default, the profile's.
     """
+    battery = _battery(report, capacity, rate, sleep)
+    for _, text in _cautions(report, battery):
+        warnings.warn(text, stacklevel=2)
+    return battery
+
+
+def with_battery_life(reports: Sequence[Report], capacity: str, rate: str, sleep: str | None) -> list[Report]:
+    """In place of any answer that a saved report holds. One that cannot answer says why, unless none can."""
+    answered, failures = [], []
+    for report in reports:
+        notes = [text for text in report.assumptions if text != _NOTE]
+        try:
+            battery = _battery(report, capacity, rate, sleep)
+            report, cautions = replace(report, battery=battery, assumptions=[*notes, _NOTE]), _cautions(report, battery)
+        except Unanswerable as error:
+            failures.append(error)
+            report = replace(report, battery=None, assumptions=notes)
+            cautions = [Caution(Topic.NO_BATTERY_LIFE, f"No battery life: {error}.")]
+        answered.append(report.with_cautions(cautions, without=(Topic.NO_BATTERY_LIFE, Topic.LOW_SLEEP)))
+    if len(failures) == len(reports):
+        raise failures[0]
+    return answered
+
+
+def _cautions(report: Report, battery: Battery) -> list[Caution]:
+    # One --sleep applies to every target, and a microcontroller's would flatter a Linux board a thousandfold.
+    text = (
+        f"--sleep is under half of the target's own draw between inferences ({units.si(report.sleep_power_w, 'W')})"
+        ", so the battery life may be far too long; leave it out to use that."
+    )
+    return [Caution(Topic.LOW_SLEEP, text)] if battery.sleep_power_w < (report.sleep_power_w or 0) / 2 else []
+
+
+def _battery(report: Report, capacity: str, rate: str, sleep: str | None) -> Battery:
     capacity_j, rate_hz, given_w = read_duty(capacity, rate, sleep)
     sleep_w = report.sleep_power_w if given_w is None else given_w
     energy, latency = report.totals.energy_j, report.totals.latency_s

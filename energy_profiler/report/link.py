@@ -3,6 +3,8 @@
 from math import prod
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from energy_profiler.common.quantities import parse_quantity
 from energy_profiler.errors import ProfileError
 from energy_profiler.report import Report, Sending
@@ -34,6 +36,7 @@ RADIOS = {
         "180 mA at 3.3 V (ESP32 Series Datasheet v5.2, table 5-4).",
     ),
 }
+_NOTE = "Sending leaves out wake-up, headers, retries, duty-cycle limits and the server's own time."
 
 
 def edge_or_server(report: Report, link: str, payload: str | int | None = None) -> Sending:
@@ -58,6 +61,13 @@ def edge_or_server(report: Report, link: str, payload: str | int | None = None) 
         None if energy is None else round(energy / (seconds_a_byte * radio.power_w)),
         None if latency is None else round(latency / seconds_a_byte),
     )
+
+
+def with_sending(report: Report, link: str, payload: str | None) -> Report:
+    """In place of any answer that a saved report holds."""
+    sending, stale = edge_or_server(report, link, payload), (report.sending and report.sending.source, _NOTE)
+    kept = [text for text in report.assumptions if text not in stale]
+    return replace(report, sending=sending, assumptions=[*kept, *filter(None, (sending.source, _NOTE))])
 
 
 def read_link(link: str, payload: str | int | None) -> tuple[Radio, int | None]:

@@ -22,7 +22,7 @@ from torch import nn
 
 import energy_profiler as ep
 from energy_profiler import api
-from energy_profiler.cli.check import _write_baselines
+from energy_profiler.cli.check import _writer
 from energy_profiler.cli.dispatch import run
 from energy_profiler.ir.doubts import Doubt
 from energy_profiler.jobs.check import run as checking
@@ -474,7 +474,7 @@ def test_updates_at_once_lose_nothing_and_leave_no_litter(cli):
 
     def update(result):
         together.wait()
-        _write_baselines(result)
+        list(checking.write_baselines(result, _writer))
 
     with ThreadPoolExecutor(len(results)) as pool:
         list(pool.map(update, results))

@@ -30,8 +30,9 @@ def test_battery_life(report, capacity, rate):
     assert (battery.life_s, battery.inference_share) == approx((7.4 * 3600 / watts, 0.01 / watts))
 
 
-def test_the_users_sleep_power_wins(report):
-    assert ep.battery_life(report, "1Wh", "1Hz", sleep="10uA@3V").average_power_w == approx(1e-3 + 0.99 * 30e-6)
+def test_the_users_sleep_power_wins_with_the_commands_caution(report):
+    with pytest.warns(UserWarning, match="under half of the target's own draw"):
+        assert ep.battery_life(report, "1Wh", "1Hz", sleep="10uA@3V").average_power_w == approx(1e-3 + 0.99 * 30e-6)
 
 
 def test_a_weekly_rate(report):

@@ -1,7 +1,7 @@
 """Runs budget jobs: profiles each model, finds its baseline and asks the gate."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from energy_profiler.api import profile_spec
 from energy_profiler.errors import ProfileError, explain
-from energy_profiler.jobs.check.baselines import find_baseline
+from energy_profiler.jobs.check.baselines import find_baseline, locked, with_reports
 from energy_profiler.jobs.check.config import Job
 from energy_profiler.render.views.check_layout import verdict_text
 from energy_profiler.report import Report
@@ -20,6 +20,8 @@ from energy_profiler.report.stored import is_saved_report, load_reports
 
 # A job's report on each of its targets, or why it has none.
 Profiled = Sequence[Report] | str
+# Checks that a file can be written, making its folder if told to, and gives the function that writes it.
+Writer = Callable[[Path, bool], Callable[[str], None]]
 
 
 def profile_job(job: Job) -> Profiled:
@@ -87,15 +89,22 @@ def _with_idle_names(judged: Sequence[_Judged], excused: Iterable[Accepted] = ()
     return found
 
 
-def fresh_baselines(results: Sequence[tuple[Job, Profiled]]) -> dict[Path, list[Report]]:
-    """The reports for each baseline file. One with a doubt that is not accepted is no measure for later ones."""
+def write_baselines(results: Sequence[tuple[Job, Profiled]], writer: Writer, only_new: bool = False) -> Iterator[str]:
+    """Says what became of each file. A report with a doubt that is not accepted is no measure for later ones."""
     fresh: dict[Path, list[Report]] = {}
     for job, reports in results:
         if job.baseline and not isinstance(reports, str):
             for report, budget in zip(reports, job.budgets.values(), strict=True):
                 if all(doubt.accepted for doubt in weigh(report, budget)):
                     fresh.setdefault(job.baseline, []).append(report)
-    return fresh
+    for path, kept in fresh.items():
+        write = writer(path, True)
+        with locked(path):
+            if only_new and path.exists():
+                yield f"kept {os.path.relpath(path)} as it was; check --update would renew it"
+                continue
+            write(with_reports(path, kept))
+        yield f"wrote {os.path.relpath(path)}"
 
 
 def assert_within(

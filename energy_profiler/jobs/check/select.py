@@ -1,0 +1,55 @@
+"""Which jobs a run of ``check`` is for: those of the command line, or of the config."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from energy_profiler.errors import ProfileError
+from energy_profiler.hardware import load_hardware
+from energy_profiler.jobs.check.config import Job, find_config, read_jobs
+from energy_profiler.jobs.check.paths import expand, plain
+from energy_profiler.report.limits import Budget
+from energy_profiler.spec import Spec
+
+
+def named_jobs(models: Sequence[str], spec: Spec, budget: Budget, baseline: Path | None = None) -> list[Job]:
+    budgets = dict.fromkeys(spec.targets, budget)
+    for target in budgets:
+        load_hardware(target)
+    spec = replace(spec, what_if=spec.changes, dtype=())  # a fault in these is no one model's
+    names = dict.fromkeys(name for model in models for name in expand(model, Path()) or [model])
+    is_named = list(names) == list(map(plain, models))[:1]
+    return [Job(name, replace(spec, model=name), budgets, baseline, baseline_is_named=is_named) for name in names]
+
+
+def listed_jobs(models: Sequence[str], config: Path | None) -> tuple[list[Job], list[Job]]:
+    """The config's jobs for these models, or for all; and the jobs that are left."""
+    if not (path := config or find_config()):
+        raise ProfileError("no budget is given; give a MODEL and --max energy=150uJ, or write a config with --init")
+    jobs = read_jobs(path)
+    listed = {os.path.realpath(job.spec.model) for job in jobs}
+    for model in models:
+        if os.path.realpath(model) not in listed:
+            raise ProfileError(f"no budget is given for {model!r}; list it in {path}, or give --max energy=150uJ")
+    wanted = set(map(os.path.realpath, models)) or listed
+    return (
+        [job for job in jobs if os.path.realpath(job.spec.model) in wanted],
+        [job for job in jobs if os.path.realpath(job.spec.model) not in wanted],
+    )
+
+
+def jobs_nearby() -> list[Job]:
+    """The project's own, whose files an output must spare even when the command line sets the budget."""
+    with suppress(ProfileError):
+        return read_jobs(path) if (path := find_config()) else []
+    return []
+
+
+def keep_off_baselines(outputs: Iterable[str | Path | None], jobs: Iterable[Job]) -> None:
+    owners = {os.path.realpath(job.baseline): job.name for job in jobs if job.baseline}
+    for name in filter(None, outputs):
+        if owner := owners.get(os.path.realpath(name)):
+            raise ProfileError(f"the output {str(name)!r} is the baseline of {owner}; give the output another name")
