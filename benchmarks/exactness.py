@@ -165,10 +165,10 @@ def _compare(report: Any, seconds: float, module: nn.Module, tensors: list[tuple
     return Outcome(report.inputs, report.totals.macs, reference, audit.differences, uncounted, doubts, seconds)
 
 
-def torchvision_models(group: str) -> list[Case]:
+def torchvision_models(group: str, given: str | None = None) -> list[Case]:
     from torchvision import models
 
-    return [(f"torchvision:{name}", None) for name in models.list_models(getattr(models, group, models))]
+    return [(f"torchvision:{name}", given) for name in models.list_models(getattr(models, group, models))]
 
 
 def timm_models() -> list[Case]:
@@ -216,7 +216,7 @@ def main(arguments: list[str] | None = None) -> int:
         groups: dict[str, Callable[[], list[Case]]] = {
             "classification": lambda: torchvision_models("classification"),
             "video": lambda: torchvision_models("video"),
-            "segmentation": lambda: torchvision_models("segmentation"),
+            "segmentation": lambda: torchvision_models("segmentation", "1x3x224x224"),
             "detection": lambda: torchvision_models("detection"),
             "timm": timm_models,
             "hf": lambda: hugging_face_models(Path(folder)),

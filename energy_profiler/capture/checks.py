@@ -61,28 +61,39 @@ def _lines(code: CodeType) -> tuple[set[int], set[int]]:
         return checks, caught
     if code.co_name.startswith("<"):  # a lambda or comprehension comes with the statement around it
         return checks, caught
+    work: set[int] = set()  # statements may share a line
+    model = code.co_varnames[0] if code.co_argcount else ""
     for node in ast.walk(tree):
-        if isinstance(node, ast.Assert) and not _assigns(node):
-            checks.update(_span(node))
-        elif isinstance(node, ast.If) and not _assigns(node.test):
+        if isinstance(node, ast.If) and _only_tests(node.test, model):
             sides = (node.body, node.orelse)
-            if all(_only_reports(statement) for side in sides for statement in side):
-                checks.update(_span(node))
-            elif any(map(_raises, sides)):
+            if any(map(_raises, sides)) or all(_only_reports(line, model) for side in sides for line in side):
                 checks.update(_span(node.test))
         elif isinstance(node, ast.Try) and not all(_raises(handler.body) for handler in node.handlers):
             caught.update(*map(_span, node.body))
         elif isinstance(node, ast.With) and any("suppress" in ast.unparse(item) for item in node.items):
             caught.update(_span(node))
-    return checks, caught
+        elif isinstance(node, ast.stmt) and not hasattr(node, "body"):
+            (checks if _only_reports(node, model) else work).update(_span(node))
+    return checks - work, caught
 
 
 def _span(node: ast.stmt | ast.expr) -> range:
     return range(node.lineno, (node.end_lineno or node.lineno) + 1)
 
 
-def _assigns(node: ast.AST) -> bool:
-    return any(isinstance(part, ast.NamedExpr) for part in ast.walk(node))
+def _only_tests(test: ast.expr, model: str) -> bool:
+    """Whether it keeps no value, and calls nothing of the model's on only one side of an ``and`` or ``or``."""
+    return not any(
+        isinstance(part, ast.NamedExpr)
+        or (isinstance(part, ast.BoolOp) and any(_calls(model, later) for later in part.values[1:]))
+        for part in ast.walk(test)
+    )
+
+
+def _calls(model: str, node: ast.AST) -> bool:
+    """A model's own ``log`` or ``error`` may be any method or layer, unlike that of its logger."""
+    callees = (ast.unparse(part.func) for part in ast.walk(node) if isinstance(part, ast.Call))
+    return any(callee.rpartition(".")[0] == model for callee in callees if "." in callee)
 
 
 def _raises(block: list[ast.stmt]) -> bool:
@@ -90,8 +101,10 @@ def _raises(block: list[ast.stmt]) -> bool:
     return bool(block) and isinstance(block[-1], ast.Raise) and not leaves
 
 
-def _only_reports(statement: ast.stmt) -> bool:
+def _only_reports(statement: ast.stmt, model: str) -> bool:
     match statement:
         case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(attr=name))):
-            return name in _REPORTS
+            return name in _REPORTS and _only_tests(statement.value, model) and not _calls(model, statement)
+        case ast.Assert(test):
+            return _only_tests(test, model)
     return isinstance(statement, ast.Raise | ast.Pass)

@@ -22,7 +22,7 @@ from energy_profiler.capture.layers import Layers
 from energy_profiler.capture.layout import dense, dtype_name, layout_of
 from energy_profiler.capture.looks import Branch
 from energy_profiler.capture.outside import AddressWatch
-from energy_profiler.capture.phantom import phantom
+from energy_profiler.capture.phantom import Phantom, phantom
 from energy_profiler.capture.recorder import Recorder
 from energy_profiler.capture.shapes import Rejected
 from energy_profiler.capture.structure import map_tensors, tensors_in
@@ -39,6 +39,10 @@ _NO_PATH = "no output is computed from the input in PyTorch, so the work that ma
 
 class InputRejected(ProfileError):
     """The forward pass raised."""
+
+
+class _Unwatched(NeedsValues):
+    """Another thread was given an activation."""
 
 
 def capture(
@@ -80,6 +84,8 @@ def _capture_in_place(
 ) -> Graph:
     try:
         return record(module, args, kwargs, rules, with_values=False)
+    except _Unwatched:
+        return record(module, args, kwargs, rules, with_values=True, is_native=True)
     except NeedsValues:
         unconfirmed: Exception | None = None
     except InputRejected as error:
@@ -108,7 +114,7 @@ def record(
     with_values: bool,
     is_native: bool = False,
 ) -> Graph:
-    """``is_native`` says that native code takes activations' memory, which a pass on real tensors cannot see."""
+    """``is_native`` says that native code or another thread takes activations, unseen by a pass on real tensors."""
 
     def run(flipped: frozenset[Site] = frozenset()) -> Run:
         carried: frozenset[int] = frozenset()
@@ -183,7 +189,7 @@ class _Pass:
     def _call(self, recorder: Recorder, snapshot: state.Snapshot | None = None) -> list[Value]:
         """One call of the model, on new inputs. The first call is the one that is given the ``snapshot``."""
         layers, tracker = self._layers, self._tracker
-        self._inputs = []
+        self._inputs, strays = [], Phantom.strays
         torch.default_generator.manual_seed(0)
         positional, named = map_tensors(self._arguments, partial(self._stand_in, recorder))
         recorder.outside.makes_inputs = not self._inputs
@@ -200,13 +206,13 @@ class _Pass:
         except (ProfileError, RecursionError):
             raise
         except (Exception, SystemExit) as error:  # the model's exit status would pass for ours
-            _raise_hidden(recorder)
+            _raise_hidden(recorder, strays)
             is_mute = str(error).rstrip().endswith("RuntimeError:")  # TorchScript drops an exception's words
             cause = recorder.error if is_mute and recorder.error else error
             if isinstance(cause, ProfileError):
                 raise cause from None
             raise InputRejected(_rejection(self._builder.place(layers.raiser(error)), self._inputs, cause)) from cause
-        _raise_hidden(recorder)
+        _raise_hidden(recorder, strays)
         returned = tensors_in(output)
         if self._with_values:
             recorder.outside.note_writes(map(tracker.track, returned))
@@ -245,8 +251,10 @@ class _Pass:
         return tuple(tensor(*like) for like in missing.elements())
 
 
-def _raise_hidden(recorder: Recorder) -> None:
+def _raise_hidden(recorder: Recorder, strays: int) -> None:
     """TorchScript turns every exception into its own, and a model may catch one."""
+    if Phantom.strays > strays and not recorder.with_values:
+        raise _Unwatched
     if recorder.needed_values:
         raise NeedsValues
     if recorder.bug:

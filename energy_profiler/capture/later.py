@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from collections import deque
+import random
+import sys
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from enum import Enum
+from functools import partial
+from itertools import chain
+from threading import get_ident
+from types import FunctionType
 from typing import Any
 
 import numpy
@@ -12,20 +19,20 @@ from torch import Tensor, nn
 
 from energy_profiler.capture.checks import current_site
 from energy_profiler.capture.effort import effort_of
-from energy_profiler.capture.places import Place
 from energy_profiler.capture.recorder import Recorder
 from energy_profiler.capture.state import Change, Snapshot
 from energy_profiler.capture.structure import tensors_in
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.ir.builder import Builder, TooLarge
 from energy_profiler.ir.doubts import Code
-from energy_profiler.ir.graph import PARAMETER, Value
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Value
 
 _LATER_CALLS = 3
 _DRAWS = "the model draws from a Python or NumPy generator at each call, and another draw may make it cost more"
-_DECIDING = ("eq", "ne", "lt", "le", "gt", "ge", "bool", "hash", "int", "round", "floor", "floordiv", "divmod")
+_DECIDING = ("eq", "ne", "lt", "le", "gt", "ge", "bool", "hash", "int", "round", "floor", "ceil", "floordiv", "divmod")
+_WRAPPING = ("mod", "and")  # Python takes the result as an index without asking it
 _MIXED = ("add", "radd", "sub", "rsub", "mul", "rmul", "mod", "truediv", "rtruediv", "pow", "rpow")
-_WATCHED = (*_DECIDING, *_MIXED, "and", "neg", "abs")
+_WATCHED = (*_DECIDING, *_MIXED, "and", "neg", "abs", "rshift", "lshift", "xor", "or")
 
 
 class LaterCalls:
@@ -46,10 +53,11 @@ class LaterCalls:
                 undo.callback(snapshot.outside.restore)  # the user's own variables see one call
                 snapshot.mark()
                 snapshot.shared_generators.add_global()
-                problem, changes = self._call_again(call, number, snapshot, changes)
-                if snapshot.has_drawn():
+                with _unusable_draws() as draws:
+                    problem, changes = self._call_again(call, number, snapshot, changes)
+                if snapshot.has_drawn() or (draws and problem):
                     self._builder.doubt(Code.DATA_DEPENDENT, _DRAWS)
-                if problem:
+                if problem and not draws:
                     self._builder.doubt(Code.STATEFUL, f"{problem}; only the first call is counted")
                 if problem or all(isinstance(change.after, Tensor) for change in changes):
                     return
@@ -61,10 +69,10 @@ class LaterCalls:
         builder, tracker, reads = self._builder, self._tracker, self._recorder.looks.stored_reads
         start, known, written = len(builder.nodes), len(tracker.found), len(builder.overwritten)
         reads.clear()
-        deciding: set[str] = set()
+        uses = defaultdict[str, set[str]](set)  # what is done with each number
         for change in earlier:
             if type(change.after) is not bool and isinstance(change.after, int | float) and not change.is_hidden:
-                _watch_number(change.place, change.after, deciding)
+                change.place.set(_watched(change.after.real, uses[change.place.name].add))
         try:
             call()
         except TooLarge:
@@ -76,20 +84,30 @@ class LaterCalls:
             return f"{builder.place(layer)} does other work on call {number} than on the first", changes
         if any(value.role == PARAMETER for value in list(tracker.found)[known:]):
             return f"call {number} reads other parameters than the first", changes
-        if reads and (len(builder.overwritten) > written or any(isinstance(c.after, Tensor) for c in changes)):
-            return f"{reads[0][0]} looks at stored values that change from call to call", changes
+        stored = (tracker.track(item).value for change in changes for item in tensors_in(change.after))
+        roles = {value.role for value in chain(list(builder.overwritten)[written:], stored)}
+        if reads and not roles.isdisjoint(range(BUFFER, ACTIVATION)):
+            return f"{reads[0]} looks at stored values that change from call to call", changes
         read = (value.storage for node in nodes for value in node.inputs)
         self.kept.update(dict.fromkeys(value for value in read if value in self._made_first and number == 2))
-        return next(filter(None, (self._problem(change, deciding) for change in changes)), None), changes
+        # A counter that wraps picks a slot of a ring buffer, if the model stores activations. Else it may pick a layer.
+        is_ring = any(value.role == ACTIVATION for value in tracker.found) or any(
+            self._activations_in(change.after) for change in changes
+        )
+        tests = _DECIDING if is_ring else (*_DECIDING, *_WRAPPING)
+        deciding = {name for name, operations in uses.items() if not operations.isdisjoint(tests)}
+        problems = (self._problem(change, deciding, number > _LATER_CALLS) for change in changes)
+        return next(filter(None, problems), None), changes
 
-    def _problem(self, change: Change, deciding: set[str]) -> str | None:
+    def _problem(self, change: Change, deciding: set[str], is_last: bool) -> str | None:
         name = change.place.name
         before, after = (self._activations_in(held) for held in (change.before, change.after))
         if after > before or (not change.is_outside and _length(change.after) > _length(change.before)):
             return f"the model's {name} grows from call to call"
         if isinstance(change.after, int | float) and name in deciding:
             return f"the model decides by its counter {name}, so a later call may do other work"
-        if isinstance(change.after, numpy.ndarray | numpy.number | Iterator) or change.is_hidden:
+        is_unsettled = is_last and not change.is_outside and _choices(change.before) != _choices(change.after)
+        if is_unsettled or isinstance(change.after, numpy.ndarray | numpy.number | Iterator) or change.is_hidden:
             return f"the model's {name} changes from call to call where PyTorch cannot follow it"
         return None
 
@@ -97,12 +115,41 @@ class LaterCalls:
         return sum(item.numel() for item in tensors_in(held) if self._tracker.is_activation(item))
 
 
+@contextmanager
+def _unusable_draws() -> Iterator[list[Any]]:
+    """LayerDrop draws a number at each call, but looks at it only in training. A model that looks at these fails."""
+    draws: list[Any] = []
+    thread = get_ident()
+
+    def draw(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if kwargs or repr(args) not in ("()", "(0, 1)") or get_ident() != thread:
+            return original(*args, **kwargs)
+        draws.append(original)
+        return object()
+
+    with ExitStack() as undo:
+        for module in filter(None, (random, sys.modules.get("numpy.random"))):
+            for name in ("random", "uniform"):
+                undo.callback(setattr, module, name, original := getattr(module, name))
+                setattr(module, name, partial(draw, original))
+        yield draws
+
+
 def _length(held: Any) -> int:
     return len(held) if isinstance(held, list | deque | dict | set | tuple | str | bytes) else 0
 
 
-def _watch_number(place: Place, number: float, deciding: set[str]) -> None:
-    """Swap in an equal number that adds its name to ``deciding`` when it, or one computed from it, is tested.
+def _choices(held: Any, is_watched: bool = True) -> list[Any]:
+    """What a model could choose its work by, apart from the numbers that are watched."""
+    if isinstance(held, list | tuple | deque | set):
+        return [part for item in held for part in _choices(item, is_watched and type(held) is list)]
+    if isinstance(held, int):
+        return [0 if is_watched else held.real]
+    return [held] if isinstance(held, str | Enum | nn.Module | FunctionType) else []
+
+
+def _watched(number: float, note: Callable[[str], None]) -> Any:
+    """An equal number that notes each operation on it, or on one computed from it, that is not part of a check.
 
     This finds a counter that matters on every thousandth call without making a thousand.
     """
@@ -112,8 +159,8 @@ def _watch_number(place: Place, number: float, deciding: set[str]) -> None:
 
     def method(base: type, name: str) -> Callable[..., Any]:
         def run(self: Any, *others: Any) -> Any:
-            if name in _DECIDING and not current_site()[1]:
-                deciding.add(place.name)
+            if not current_site()[1]:
+                note(name)
             # An int answers NotImplemented to a float, which would then answer unwatched.
             kind = float if name in _MIXED and others and isinstance(others[0], float) else base
             result = getattr(kind, f"__{name}__")(kind(self.real), *others)
@@ -125,4 +172,4 @@ def _watch_number(place: Place, number: float, deciding: set[str]) -> None:
         base: type(base.__name__, (base,), {f"__{n}__": method(base, n) for n in _WATCHED if hasattr(base, f"__{n}__")})
         for base in (int, float)
     }
-    place.set(watched(number.real))
+    return watched(number)

@@ -12,7 +12,7 @@ from energy_profiler.capture.checks import Site, current_site
 from energy_profiler.capture.outside import Outside
 from energy_profiler.ir.builder import Builder, TooLarge
 from energy_profiler.ir.doubts import Code, Doubt
-from energy_profiler.ir.graph import ACTIVATION, BUFFER, FLOATS, Value
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, FLOATS, LITERAL, Value
 
 _MAX_VISITS = 64
 _TESTS = frozenset({"is_nonzero", "equal", "allclose"})
@@ -39,7 +39,7 @@ class Looks:
         self._builder, self._outside, self._flipped = builder, outside, flipped
         self._visits = Counter[tuple[Site, str]]()
         self.branches: list[Branch] = []
-        self.stored_reads: list[tuple[str, Sequence[Value]]] = []  # of the model's own tensors, each with its layer
+        self.stored_reads: list[str] = []  # the layers that look at the model's own tensors
 
     def note(self, name: str, arguments: list[Any], operands: Sequence[Value], role: int, result: Any) -> Any:
         """Call after an operator that reads values. The result is what the model is to be given."""
@@ -47,7 +47,9 @@ class Looks:
         if role < BUFFER:
             return result
         if name not in _TESTS and name not in _NUMBERS:
-            if role == ACTIVATION and _sized_by_values(name, arguments):
+            deciding = _role_that_sizes(name, arguments, role)
+            self.note_read(deciding)
+            if deciding == ACTIVATION:
                 self._outside.has_seen_values = True
                 builder.doubt(
                     Code.DATA_DEPENDENT,
@@ -55,12 +57,11 @@ class Looks:
                     "so another input may cost more than the one that was counted",
                 )
             return result
+        self.note_read(role)
         site, is_check = current_site()
-        if is_check:
+        if is_check or role != ACTIVATION:
             return result
-        if role != ACTIVATION:
-            self.stored_reads.append((builder.place(), operands))
-        elif type(result) is not bool:
+        if type(result) is not bool:
             self._outside.note_number()
         else:
             self._outside.has_seen_values = True
@@ -71,6 +72,10 @@ class Looks:
                 raise TooLarge("a flipped branch keeps a loop going")
             return result != (site in self._flipped)
         return result
+
+    def note_read(self, role: int) -> None:
+        if BUFFER <= role < ACTIVATION and not current_site()[1]:
+            self.stored_reads.append(self._builder.place())
 
     def peeks(self) -> set[Site]:
         """The sites that branch on masks or ids alone, with no floating-point work behind them."""
@@ -85,12 +90,13 @@ class Looks:
         return not any(value.dtype in FLOATS for value in sources)
 
 
-def _sized_by_values(name: str, arguments: list[Any]) -> bool:
+def _role_that_sizes(name: str, arguments: list[Any], role: int) -> int:
+    """The highest among the operands whose values decide the result's size. ``role`` is the highest of all."""
     if name == "one_hot":
-        return len(arguments) < 2 or arguments[1] < 0
+        return role if len(arguments) < 2 or arguments[1] < 0 else LITERAL
     if name not in _DECIDING or len(arguments) == 1:
-        return True
+        return role
     deciding = arguments[_DECIDING[name]]
     if name == "index":
         deciding = [index for index in deciding[0] if index is not None and index.dtype in ("bool", "int8")]
-    return any(type(value) is Value and value.role == ACTIVATION for value in deciding)
+    return max((value.role for value in deciding if type(value) is Value), default=LITERAL)

@@ -59,7 +59,7 @@ class Outside:
         self._note_leaving("as a Python number")
 
     def note_native_code(self) -> None:
-        self._note_leaving("through native code")
+        self._note_leaving("through native code or another thread")
 
     def _note_leaving(self, how: str) -> None:
         self.has_seen_values = self.has_numbers = True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import torch
 from msgspec import Struct
@@ -24,10 +24,12 @@ class Phantom(torch.Tensor):
     """A CPU tensor without storage."""
 
     track: Track
+    strays: ClassVar[int] = 0  # operators called where no recorder saw them, as in another thread
     __torch_function__ = private.no_torch_function
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, *_: Any, **__: Any) -> NoReturn:  # type: ignore[override]
+        Phantom.strays += 1
         raise RuntimeError(f"{func} was given a tensor from a profiled forward pass, which has a shape but no data")
 
     def __repr__(self) -> str:  # type: ignore[override]

@@ -89,7 +89,7 @@ class Recorder(private.DispatchMode):
     ) -> None:
         super().__init__()
         self._builder, self._layers, self._snapshot, self._rules = builder, layers, snapshot, rules
-        self._with_values = with_values
+        self.with_values = with_values
         self._default_dtype = torch.get_default_dtype()
         self.tracker = tracker
         self.real = RealTensors(self.tracker, snapshot)
@@ -124,7 +124,7 @@ class Recorder(private.DispatchMode):
             named_values, named_key = tracker.read(kwargs.values(), tracks)
             named, key = dict(zip(kwargs, named_values, strict=True)), (key, *kwargs, named_key)
         key = (id(call), key, self._default_dtype)
-        if self._with_values and not (op.is_view or op.is_fill) and self.outside.note_writes(tracks):
+        if self.with_values and not (op.is_view or op.is_fill) and self.outside.note_writes(tracks):
             return self._record(call, args, kwargs)
         role, has_data = LITERAL, True
         for track in tracks:
@@ -134,8 +134,8 @@ class Recorder(private.DispatchMode):
                 has_data = False
 
         reads_values = call.reads_values or (op.name == "index" and _has_mask(tracks[1:]))
-        if self._with_values or (has_data and (reads_values or op.is_view or _small(tracks, role)) and not op.is_fill):
-            if not (reads_values or op.is_view) and (self._with_values or _may_grow(tracks)):
+        if self.with_values or (has_data and (reads_values or op.is_view or _small(tracks, role)) and not op.is_fill):
+            if not (reads_values or op.is_view) and (self.with_values or _may_grow(tracks)):
                 self._check_size(call, args, kwargs, key)
             result = self._compute(call, args, kwargs, values, named, role)
             if reads_values:
@@ -231,7 +231,7 @@ class Recorder(private.DispatchMode):
         return result
 
     def watch(self, activation: Tensor) -> None:
-        if type(activation) is Tensor and not self._with_values and not activation.is_quantized:
+        if type(activation) is Tensor and not self.with_values and not activation.is_quantized:
             activation.__class__ = Watched
 
     def _compute_writes(
@@ -278,9 +278,10 @@ class Recorder(private.DispatchMode):
 
     def _export_data(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         track = self.tracker.track(args[0])
-        if not track.has_data and not self._with_values:
+        if not track.has_data and not self.with_values:
             raise NeedsValues
         self.outside.note_export(track.value)
+        self.looks.note_read(track.value.role)
         self.real.protect(args[0], contents=True)  # an array can be written to
         return self._record(_calls[id(func)], args, kwargs)
 

@@ -3,10 +3,12 @@
 import ctypes
 import itertools
 import logging
+import math
 import pickle
 import random
 import warnings
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import SimpleNamespace
 
@@ -62,6 +64,21 @@ def until_small(m, x):
     return x
 
 
+def works_in_a_log_line(m, x):
+    if x.max() > 99:
+        print(m.big(x))
+    return x
+
+
+def works_unless_sure(m, x):
+    assert x.max() < 99 or m.big(x).max() < 99
+    return x
+
+
+def shares_a_line(m, x):
+    assert x.max() < 99; return m.big(x) if x.max() > 9 else x  # noqa: E702  # fmt: skip
+
+
 def routed(m, x):
     return m.big(x[torch.where(m.small(x).topk(1).indices[:, 0] == 3)])
 
@@ -88,6 +105,10 @@ def routed(m, x):
         lambda m, x: m.big(x) if np.random.rand() < 1e-6 else x,
         caught_assertion,
         leaves_before_raising,
+        lambda m, x: m.big(x) if math.log(random.random()) < -99 else x,
+        works_in_a_log_line,
+        works_unless_sure,
+        shares_a_line,
         until_small,
         routed,
     ],
@@ -136,8 +157,14 @@ def validates(m, x, ids):
         raise ValueError(f"bad id {ids.min()}")
     if x.abs().max() > 99:
         warnings.warn("not normalised", stacklevel=1)
+    logging.getLogger("net").debug("mean %f", x.mean().item())
     torch._assert((x >= 0).all(), "negative")
     return m.big(x)
+
+
+def drops_layers(m, x, ids):
+    first, second = np.random.uniform(0, 1), random.random()
+    return x if m.training and first < second else m.big(x)
 
 
 def peeks(m, x, ids):
@@ -155,6 +182,7 @@ def peeks(m, x, ids):
     [
         validates,
         peeks,
+        drops_layers,
         lambda m, x, ids: m.big(x[:, torch.arange(8) >= 0]),
         lambda m, x, ids: m.big(x + F.one_hot(ids[:1], 8)),
         lambda m, x, ids: m.big(torch.where(x > 0, x, 0) + torch.randn(8)),
@@ -271,6 +299,40 @@ def takes_the_next(m, x):
     return m.big(x) if next(m.state) == 99 else m.small(x)
 
 
+def follows_a_schedule(m, x):
+    m.state += 1
+    return ([m.small] * 9 + [m.big])[m.state % 10](x)
+
+
+def after_a_shift(m, x):
+    m.state += 1
+    return m.big(x) if m.state >> 5 else m.small(x)
+
+
+def lists_its_counter(m, x):
+    m.state += 1
+    return m.big(x) if m.state.tolist() > 99 else m.small(x)
+
+
+def masks_by_its_counter(m, x):
+    m.state += 1
+    return m.small(x), x[m.state > 99] @ torch.ones(8, 400)
+
+
+def uses_up_a_list(m, x):
+    return m.small(x) if m.state.pop() else m.big(x)
+
+
+def rotates(m, x):
+    m.state.rotate()
+    return m.big(x) if m.state[0] == "key" else m.small(x)
+
+
+def counts_in_a_tuple(m, x):
+    m.state = (m.state[0] + 1,)
+    return m.big(x) if m.state[0] > 99 else m.small(x)
+
+
 class Slotted:
     __slots__ = ("calls",)
 
@@ -297,6 +359,13 @@ class Slotted:
         (grows_a_cache, lambda: torch.zeros(0, 8)),
         (third_phase, lambda: "cold"),
         (toggles, lambda: False),
+        (follows_a_schedule, lambda: 0),
+        (after_a_shift, lambda: 0),
+        (lists_its_counter, lambda: torch.tensor(0)),
+        (masks_by_its_counter, lambda: torch.zeros(1)),
+        (uses_up_a_list, lambda: list(range(99))),
+        (rotates, lambda: deque(["key", *"abcdefg"])),
+        (counts_in_a_tuple, lambda: (0,)),
         (takes_the_next, itertools.count),
         (takes_the_next, lambda: itertools.cycle(range(100))),
         (takes_the_next, lambda: iter(range(100))),
@@ -374,6 +443,25 @@ def test_state_that_changes_nothing(forward, state):
 def test_state_that_starts_as_none_takes_the_same_ram():
     from_none, from_zeros = (report_of(recurs, state=state).totals for state in (None, torch.zeros(1, 8)))
     assert from_none.peak_ram_bytes == from_zeros.peak_ram_bytes == 4 * 3 * 8
+
+
+def test_a_ring_buffer_may_wrap_its_counter_and_read_constants():
+    def rings(m, x):
+        m.state[m.calls % 4] = x[0]
+        m.calls += 1
+        return m.small(m.state.mean(0).relu_() * m.gain.item())
+
+    report = report_of(rings, state=torch.zeros(4, 8), calls=0, gain=torch.ones(()))
+    assert (codes(report), report.totals.macs) == (set(), SMALL)
+
+
+def test_a_function_in_another_thread():
+    def offloads(m, x):
+        with ThreadPoolExecutor() as pool:
+            return m.small(x), pool.submit(F.linear, x, m.big.weight).result()
+
+    report = report_of(offloads)
+    assert (codes(report), report.totals.flash_bytes) == ({"left-pytorch"}, ALL_WEIGHTS)
 
 
 def test_a_delay_line_is_in_ram():
