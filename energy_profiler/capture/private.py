@@ -160,14 +160,13 @@ def unpack(packed: Any) -> tuple[list[torch.Tensor], list[torch.Tensor], dict[st
         return [torch.ops.quantized.embedding_bag_unpack(packed)], [], {}
     if kind == "LinearPackedParamsBase":
         weight, bias = torch.ops.quantized.linear_unpack(packed)
-        settings = {}
+        settings: dict[str, Any] = {}
     elif kind in ("Conv2dPackedParamsBase", "Conv3dPackedParamsBase"):
         weight, bias = packed.unpack()
         settings = {
-            "stride": tuple(packed.stride()),
-            "groups": packed.groups(),
-            "transposed": packed.transpose(),
+            name: tuple(getattr(packed, name)()) for name in ("stride", "padding", "dilation", "output_padding")
         }
+        settings |= {"groups": packed.groups(), "transposed": packed.transpose()}
     else:
         return None
     return [weight], [] if bias is None else [bias], settings

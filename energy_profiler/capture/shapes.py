@@ -16,8 +16,8 @@ import torch
 
 from energy_profiler.capture.layout import Layout, dense, dtype_name
 from energy_profiler.ir.inputs import shape_text
-from energy_profiler.lowering.aten.rule import per_axis
-from energy_profiler.lowering.contractions import broadcast, stretches
+from energy_profiler.lowering.aten.rule import per_axis, window_of
+from energy_profiler.lowering.shapes import Mismatch, Window, broadcast, concatenated, stretches
 
 ShapeRule = Callable[..., Layout | tuple[Layout, ...] | None]
 
@@ -79,28 +79,24 @@ def _check_channels(expected: int, data: Layout, axis: int) -> None:
         raise Rejected(f"it takes {expected} channels, but got {data.shape[axis]} in {shape_text(data.shape)}")
 
 
+def _window(kernel: Any, stride: Any, padding: Any, dilation: Any, axes: int) -> Window | None:
+    taps = _sizes(kernel, axes, 1)
+    usual = _sizes(stride, axes, 1) and _sizes(padding, axes, 0) and _sizes(dilation, axes, 1)
+    return window_of(taps, stride, padding, dilation) if taps and usual else None
+
+
 def _slide(
-    source: Layout, kernel: Any, stride: Any, padding: Any, dilation: Any, axes: int, round_up: bool = False
+    source: Layout, kernel: Any, stride: Any, padding: Any, dilation: Any, axes: int, ceil_mode: bool = False
 ) -> tuple[int, ...] | None:
-    """How many places a window takes along each spatial axis."""
-    settings: Any = (
-        _sizes(kernel, axes, 1),
-        _sizes(stride, axes, 1),
-        _sizes(padding, axes, 0),
-        _sizes(dilation, axes, 1),
-    )
-    if None in settings:
+    """The output's size along each spatial axis."""
+    if not (window := _window(kernel, stride, padding, dilation, axes)):
         return None
-    places = []
-    for size, taps, step, pad, gap in zip(source.shape[-axes:], *settings, strict=True):
-        count = (size + 2 * pad - gap * (taps - 1) - 1 + (step - 1 if round_up else 0)) // step + 1
-        if round_up and (count - 1) * step >= size + pad:  # the last window may not start in the padding
-            count -= 1
-        if count < 1:
-            window = shape_text(per_axis(kernel, axes))
-            raise Rejected(f"its input, {shape_text(source.shape)}, is too small for its {window} window")
-        places.append(count)
-    return tuple(places)
+    places = window.output(source.shape[-axes:], ceil_mode)
+    if min(places) < 1:
+        raise Rejected(
+            f"its input, {shape_text(source.shape)}, is too small for its {shape_text(window.kernel)} window"
+        )
+    return places
 
 
 def _convolved(data: Layout, weight: Layout, channels: int, places: Sequence[int]) -> Layout:
@@ -143,24 +139,16 @@ def _conv_transpose(axes: int) -> ShapeRule:
         stride: Any = 1, padding: Any = 0, output_padding: Any = 0, groups: int = 1, dilation: Any = 1,
     ) -> Layout | None:  # fmt: skip
         _check_dtypes(data, weight)
-        settings: Any = (
-            _sizes(stride, axes, 1),
-            _sizes(padding, axes, 0),
-            _sizes(output_padding, axes, 0),
-            _sizes(dilation, axes, 1),
-        )
+        window, extra = _window(weight.shape[2:], stride, padding, dilation, axes), _sizes(output_padding, axes, 0)
         if not (_is_image(data, axes) and len(weight.shape) == axes + 2 and 0 not in weight.shape and groups > 0):
             return None
         channels = weight.shape[1] * groups
-        if None in settings or weight.shape[0] % groups or not _is_bias(bias, weight, channels):
+        if not (window and extra) or weight.shape[0] % groups or not _is_bias(bias, weight, channels):
             return None
         _check_channels(weight.shape[0], data, -axes - 1)
-        sizes = []
-        for size, taps, step, pad, extra, gap in zip(data.shape[-axes:], weight.shape[2:], *settings, strict=True):
-            sizes.append((size - 1) * step - 2 * pad + gap * (taps - 1) + extra + 1)
-            if sizes[-1] < 1 or extra >= step:
-                return None
-        return _convolved(data, weight, channels, sizes)
+        sizes = window.with_output_padding(extra).transposed_output(data.shape[-axes:])
+        usual = min(sizes) > 0 and all(map(gt, window.stride, extra))
+        return _convolved(data, weight, channels, sizes) if usual else None
 
     return rule
 
@@ -189,12 +177,12 @@ def _linear(data: Layout, weight: Layout, bias: Layout | None = None) -> Layout 
 
 
 def _pool_places(
-    source: Layout, axes: int, kernel: Any, stride: Any, padding: Any, dilation: Any, round_up: bool
+    source: Layout, axes: int, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> tuple[int, ...] | None:
     window, pads = _sizes(kernel, axes, 1), _sizes(padding, axes, 0)
     if not (_is_image(source, axes) and window and pads) or any(2 * p > k for p, k in zip(pads, window, strict=True)):
         return None
-    return _slide(source, kernel, stride or kernel, padding, dilation, axes, round_up)
+    return _slide(source, kernel, stride or kernel, padding, dilation, axes, ceil_mode)
 
 
 def _max_pool(axes: int, keeps_format: bool) -> ShapeRule:
@@ -320,11 +308,11 @@ def _cat(parts: Sequence[Layout], dim: int = 0) -> Layout | None:
     dtype = _promoted(parts) if joined else None
     if dtype is None or not -len(joined[0].shape) <= dim < len(joined[0].shape):
         return None
-    shape = list(joined[0].shape)
-    dim %= len(shape)
-    if len({(len(part.shape), part.shape[:dim], part.shape[dim + 1 :]) for part in joined}) > 1:
-        raise Rejected(f"it cannot join {' and '.join(shape_text(part.shape) for part in joined[:4])} along axis {dim}")
-    shape[dim] = sum(part.shape[dim] for part in joined)
+    try:
+        shape = concatenated([part.shape for part in joined], dim)
+    except Mismatch:
+        shapes = " and ".join(shape_text(part.shape) for part in joined[:4])
+        raise Rejected(f"it cannot join {shapes} along axis {dim % len(joined[0].shape)}") from None
     return _image(shape, dtype, all(part.channels_last for part in parts))
 
 

@@ -1,13 +1,13 @@
 """Convolutions, matrix products and the layers that are made of them."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from math import prod
 
 from energy_profiler.ir.builder import SELECT, Builder
 from energy_profiler.ir.graph import ACTIVATION, BLANK, FLOATS, LITERAL, PARAMETER, Contract, Map, Shape, Value, Work
 from energy_profiler.lowering import reductions
 from energy_profiler.lowering.elementwise import apply, elementwise
+from energy_profiler.lowering.shapes import Window, broadcast
 
 # Gates, and the work beyond the matrix products for one element of the hidden state.
 CELLS = {
@@ -18,22 +18,9 @@ CELLS = {
 }
 
 
-def broadcast(*shapes: Shape) -> Shape:
-    columns = zip_longest(*map(reversed, shapes), fillvalue=1)
-    return tuple(0 if 0 in sizes else max(sizes) for sizes in columns)[::-1]
-
-
-def stretches(shape: Shape, result: Shape) -> bool:
-    """Whether ``shape`` can be an operand of a broadcast with this result."""
-    return all(size in (1, whole) for size, whole in zip(shape[::-1], result[::-1], strict=False))
-
-
 def _contract(builder: Builder, op: Contract, inputs: tuple[Value, ...], shape: Shape, dtype: str) -> Value:
     # A recurrent layer's zero first state is constant, but the deployed loop multiplies it like any other.
-    first_state = inputs[0].role + inputs[1].role == BLANK + PARAMETER and BLANK in (
-        inputs[0].role,
-        inputs[1].role,
-    )
+    first_state = {inputs[0].role, inputs[1].role} == {BLANK, PARAMETER}
     return builder.emit(op, inputs, shape, dtype, ACTIVATION if first_state else LITERAL)
 
 
@@ -45,29 +32,21 @@ def as_weights(builder: Builder, data: Value, weight: Value) -> Value:
 
 
 def convolution(
-    builder: Builder,
-    data: Value,
-    weight: Value,
-    bias: Value | None,
-    shape: Shape,
-    dtype: str,
-    *,
-    kernel: Shape,
-    stride: Shape,
-    groups: int,
-    channel_axis: int,
-    transposed: bool = False,
-) -> Value:
+    builder: Builder, data: Value, weight: Value, bias: Value | None, shape: Shape, dtype: str,
+    window: Window, groups: int, channel_axis: int, transposed: bool = False,
+) -> Value:  # fmt: skip
     """Every tap at every output position; transposed, every tap at every input position."""
     channels = shape[channel_axis]
     if transposed:
         depth = data.shape[channel_axis] // groups
-        rows, cols = data.elements // max(depth * groups, 1), channels // groups * prod(kernel)
+        rows, cols = data.elements // max(depth * groups, 1), channels // groups * prod(window.kernel)
     else:
         depth = weight.elements // max(channels, 1)
         rows, cols = prod(shape) // max(channels, 1), channels // groups
-    kind = "conv_transpose" if transposed else "conv"
-    op = Contract(kind, groups, rows, cols, depth, channel_axis, 1 if bias else 0, kernel, stride)  # type: ignore[arg-type]
+    op = Contract(
+        "conv_transpose" if transposed else "conv", groups, rows, cols, depth, channel_axis, 1 if bias else 0,
+        window.kernel, window.stride, padding=window.padding, dilation=window.dilation,
+    )  # fmt: skip
     return _contract(builder, op, (data, weight, bias) if bias else (data, weight), shape, dtype)
 
 
@@ -89,15 +68,8 @@ def matmul(builder: Builder, left: Value, right: Value, bias: Value | None = Non
     if left.role < right.role == ACTIVATION:
         data, weight, rows, cols, axis = right, left, across, down, len(batch)
     groups = max(prod(weight.shape[:-2]), 1)
-    op = Contract(
-        "matmul",
-        groups,
-        prod(batch + rows) // groups,
-        prod(cols),
-        left.shape[-1],
-        axis if cols else None,
-        1 if bias else 0,
-    )
+    rows_in_group, depth = prod(batch + rows) // groups, left.shape[-1]
+    op = Contract("matmul", groups, rows_in_group, prod(cols), depth, axis if cols else None, 1 if bias else 0)
     return _contract(builder, op, (data, weight, bias) if bias else (data, weight), shape, dtype or left.dtype)
 
 
@@ -153,12 +125,7 @@ def einsum(builder: Builder, equation: str, operands: Sequence[Value], path: Seq
             rows, cols = left_labels - shared, right_labels - shared
             axis = result.find(min(cols)) if len(cols) == 1 and not pending else None
             op = Contract(
-                "matmul",
-                size_of(shared & needed),
-                size_of(rows),
-                size_of(cols),
-                size_of(shared - needed),
-                axis,
+                "matmul", size_of(shared & needed), size_of(rows), size_of(cols), size_of(shared - needed), axis
             )
             product = _contract(builder, op, (left, right), shape_of(kept), left.dtype)
         pending.insert(len(pending) if path else 0, (product, kept))

@@ -17,6 +17,7 @@ from energy_profiler.ir.graph import (
     Contract,
     Graph,
     Map,
+    Move,
     Node,
     Reduce,
     Shape,
@@ -25,6 +26,7 @@ from energy_profiler.ir.graph import (
     Work,
 )
 from energy_profiler.lowering.elementwise import FREE, MUL
+from energy_profiler.lowering.shapes import Window, added
 from energy_profiler.passes.l1_terms import Term, l1_terms
 from energy_profiler.passes.patch_functions import move_patch_functions, unread_copies
 
@@ -66,11 +68,12 @@ def find_adders(graph: Graph) -> Graph:
     ]
     removed |= unread_copies(nodes, copies, left)
 
+    makers = {node.outputs[0]: node for node in nodes if node.outputs and node.outputs[0] in sources}
     starts = {min(adder.steps): adder for adder in summed}
     rebuilt: list[Node] = []
     for position, node in enumerate(nodes):
         if position in starts:
-            rebuilt += _contraction(starts[position], nodes, left)
+            rebuilt += _contraction(starts[position], nodes, left, makers)
         elif node.op.kind == "quantise" and (marked := node.inputs[0].storage) in sources and not left[marked]:
             rebuilt.append(replace(node, inputs=(sources[marked],)))  # the mark outlives the patches
         elif position not in removed:
@@ -175,7 +178,9 @@ def _are_biases(constants: list[Value]) -> bool:
     return all(value.role >= BUFFER and max(value.shape, default=1) >= value.storage.elements for value in constants)
 
 
-def _contraction(adder: _Adder, nodes: tuple[Node, ...], readers: Counter[Value]) -> list[Node]:
+def _contraction(
+    adder: _Adder, nodes: tuple[Node, ...], readers: Counter[Value], makers: dict[Value, Node]
+) -> list[Node]:
     steps = sorted(adder.steps)
     outputs = tuple(value for step in steps for value in nodes[step].outputs if readers[value] > 0)
     outputs = outputs or nodes[steps[-1]].outputs
@@ -185,12 +190,27 @@ def _contraction(adder: _Adder, nodes: tuple[Node, ...], readers: Counter[Value]
     op = _as_convolution(op, adder.source.shape, next(iter(adder.weights)).storage.shape)
     if op.kind != "conv":
         op = _as_convolution(op, adder.source.shape, _filters_from_patches(op, adder))
+    if op.kind == "conv":
+        op = _with_padding(op, next(iter(adder.patches), adder.source), makers)
     inputs = (adder.source, *adder.weights, *adder.biases)
     if not adder.scaled:
         return [Node(op, inputs, outputs, adder.layer)]
     sums = tuple(replace(value) for value in outputs)
     scaling = [Node(Map("mul", MUL), (a,), (b,), adder.layer) for a, b in zip(sums, outputs, strict=True)]
     return [Node(op, inputs, sums, adder.layer), *scaling]
+
+
+def _with_padding(op: Contract, patches: Value, makers: dict[Value, Node]) -> Contract:
+    """Read padding and dilation off the copies between the source and its patches, where they state them."""
+    axes = len(op.kernel)
+    padding, dilation = Window.dense(op.kernel).padding, (1,) * axes if prod(op.kernel) == 1 else ()
+    while node := makers.get(patches):
+        if type(node.op) is Move and node.op.kind != "gather":  # a gather cannot pad with zeros
+            padding, dilation = added(padding, node.op.padding), node.op.dilation or dilation
+        patches = node.inputs[0].storage
+    return replace(
+        op, padding=padding if len(padding) == axes else (), dilation=dilation if len(dilation) == axes else ()
+    )
 
 
 def _filters_from_patches(op: Contract, adder: _Adder) -> Shape:

@@ -129,9 +129,8 @@ def with_separable(graph: Graph) -> Graph:
             rewrite.resize(node, "norm", 2 * channels, filtered.dtype)
         else:
             rewrite.nodes.append(depthwise)
-        rewrite.nodes.append(
-            replace(node, op=replace(op, depth=channels, kernel=ones, stride=ones), inputs=(filtered, mixes, *biases))
-        )
+        pointwise = replace(op, depth=channels, kernel=ones, stride=ones, dilation=ones, padding=((0, 0),) * len(ones))
+        rewrite.nodes.append(replace(node, op=pointwise, inputs=(filtered, mixes, *biases)))
         rewrite.resize(node, "split", filters.elements + mixes.elements - op.cols * op.depth, dtype)
     return rewrite.finish()
 

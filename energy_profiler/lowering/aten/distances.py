@@ -4,10 +4,10 @@ from typing import Any
 
 from energy_profiler.ir.builder import Builder
 from energy_profiler.ir.graph import Move, Unknown, Value
-from energy_profiler.lowering import reductions
-from energy_profiler.lowering.aten.rule import Results, Rule, table, values_in
-from energy_profiler.lowering.contractions import broadcast
+from energy_profiler.lowering import reductions, table
+from energy_profiler.lowering.aten.rule import Results, Rule, values_in
 from energy_profiler.lowering.elementwise import apply, elementwise
+from energy_profiler.lowering.shapes import broadcast, resized
 
 _MEAN = 1  # of a loss's reductions: none, mean, sum
 
@@ -24,8 +24,7 @@ def _matrix_norm(
         return _norm(builder, out, source)
     if ord in ("nuc", 2, -2):  # singular values are found by iteration, which has no fixed count
         return builder.emit_many(Unknown("aten::linalg_svdvals"), (source,), out)
-    summed = dim[0 if abs(ord) == 1 else 1] % len(source.shape)
-    sums = reductions.vector_norm(builder, source, source.shape[:summed] + source.shape[summed + 1 :], 1)
+    sums = reductions.vector_norm(builder, source, resized(source.shape, dim[0 if abs(ord) == 1 else 1]), 1)
     return reductions.reduce(builder, "max", sums, out[0].shape)
 
 
@@ -119,7 +118,7 @@ def _cross_entropy(
         return _likelihood(builder, out, logs, target, weight, reduction)
     # Every class has a share of the target.
     terms = _total(builder, apply(builder, "mul", logs, target), 0, weight)
-    losses = reductions.reduce(builder, "sum", terms, source.shape[:class_axis] + source.shape[class_axis + 1 :])
+    losses = reductions.reduce(builder, "sum", terms, resized(source.shape, class_axis))
     return _total(builder, apply(builder, "neg", losses), reduction)
 
 

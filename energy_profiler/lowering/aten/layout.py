@@ -6,9 +6,10 @@ from typing import Any
 
 from energy_profiler.ir.builder import SELECT, Builder, tensor
 from energy_profiler.ir.graph import ACTIVATION, BLANK, LITERAL, Map, Move, Value
-from energy_profiler.lowering import contractions, reductions
-from energy_profiler.lowering.aten.rule import Results, Rule, per_axis, table, values_in
+from energy_profiler.lowering import reductions, table
+from energy_profiler.lowering.aten.rule import Results, Rule, per_axis, values_in, window_of
 from energy_profiler.lowering.elementwise import SPECIAL, apply, elementwise
+from energy_profiler.lowering.shapes import broadcast
 
 
 def _reshape(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> Value:
@@ -114,7 +115,19 @@ def _concat(builder: Builder, out: Results, tensors: list[Value], *_: Any, **__:
 def _pad(builder: Builder, out: Results, source: Value, pad: list[int], *_: Any, **__: Any) -> Value:
     if all(amount <= 0 for amount in pad):
         return builder.view(source, out[0].shape, SELECT)
-    return builder.emit(Move("pad"), (source,), out[0].shape, out[0].dtype)
+    # ATen lists the last axis first, and may leave out leading axes. An odd list stands for unknown amounts.
+    listed = () if len(pad) % 2 else (*pad, *[0] * (2 * len(source.shape) - len(pad)))
+    padding = tuple(zip(listed[::2], listed[1::2], strict=True))[::-1]
+    return builder.emit(Move("pad", padding), (source,), out[0].shape, out[0].dtype)
+
+
+def _patches(
+    builder: Builder, out: Results, source: Value,
+    kernel_size: Any = None, dilation: Any = 1, padding: Any = 0, stride: Any = 1,
+) -> Value:  # fmt: skip
+    window = window_of(per_axis(kernel_size, 2), stride, padding, dilation) if kernel_size else None
+    op = Move("patches", window.padding, window.dilation) if window else Move("patches")
+    return builder.emit(op, (source,), out[0].shape, out[0].dtype)
 
 
 def _accumulate(builder: Builder, out: Results, inputs: tuple[Value, ...], terms: int, how: str = "sum") -> Value:
@@ -149,7 +162,7 @@ def _index_put(
     terms = values.elements
     if all(index is None or index.dtype != "bool" for index in indices):  # the values may broadcast
         whole_axes = (size for size, index in zip_longest(target.shape, indices) if index is None)
-        terms = prod(contractions.broadcast(*(index.shape for index in indices if index))) * prod(whole_axes)
+        terms = prod(broadcast(*(index.shape for index in indices if index))) * prod(whole_axes)
     return _accumulate(builder, out, values_in((target, indices, values)), terms)
 
 
@@ -263,7 +276,7 @@ RULES = {
             "replication_pad1d replication_pad2d replication_pad3d",
             _pad,
         ),
-        ("im2col", _move("patches")),
+        ("im2col", _patches),
         ("repeat_interleave", _interleave),
         ("repeat tile", _repeat),
         (

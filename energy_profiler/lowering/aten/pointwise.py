@@ -4,7 +4,8 @@ from typing import Any
 
 from energy_profiler.ir.builder import SELECT, Builder
 from energy_profiler.ir.graph import ACTIVATION, Map, Value
-from energy_profiler.lowering.aten.rule import Results, Rule, table, values_in
+from energy_profiler.lowering import table
+from energy_profiler.lowering.aten.rule import Results, Rule, values_in
 from energy_profiler.lowering.elementwise import COSTS, apply, elementwise, power
 
 

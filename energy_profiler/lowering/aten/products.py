@@ -7,34 +7,23 @@ from typing import Any
 
 from energy_profiler.ir.builder import SELECT, Builder, tensor
 from energy_profiler.ir.graph import LITERAL, Contract, Map, Move, Unknown, Value, Work
-from energy_profiler.lowering import contractions, reductions
-from energy_profiler.lowering.aten.rule import Packed, Results, Rule, per_axis, table, values_in
+from energy_profiler.lowering import contractions, reductions, table
+from energy_profiler.lowering.aten.rule import Packed, Results, Rule, per_axis, values_in, window_of
 from energy_profiler.lowering.elementwise import apply, elementwise
+from energy_profiler.lowering.shapes import Window, broadcast
 
 
 def convolve(
-    builder: Builder,
-    out: Results,
-    data: Value,
-    weight: Value,
-    bias: Value | None,
-    stride: Any,
-    groups: int,
-    transposed: bool,
-) -> Value:
-    kernel = weight.shape[2:]
+    builder: Builder, out: Results, data: Value, weight: Value, bias: Value | None,
+    stride: Any, padding: Any, dilation: Any, transposed: bool, output_padding: Any, groups: int, *_: Any, **__: Any,
+) -> Value:  # fmt: skip
+    axes = len(weight.shape) - 2
+    window = window_of(weight.shape[2:], stride, padding, dilation)
+    if transposed:
+        window = window.with_output_padding(per_axis(output_padding, axes))
+    channel_axis = len(data.shape) - axes - 1
     return contractions.convolution(
-        builder,
-        data,
-        weight,
-        bias,
-        out[0].shape,
-        out[0].dtype,
-        kernel=kernel,
-        stride=per_axis(stride, len(kernel)),
-        groups=groups,
-        channel_axis=len(data.shape) - len(kernel) - 1,
-        transposed=transposed,
+        builder, data, weight, bias, out[0].shape, out[0].dtype, window, groups, channel_axis, transposed
     )
 
 
@@ -42,28 +31,19 @@ def _conv(
     builder: Builder, out: Results, data: Value, weight: Value, bias: Value | None = None,
     stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1,
 ) -> Value:  # fmt: skip
-    return convolve(builder, out, data, weight, bias, stride, groups, False)
+    return convolve(builder, out, data, weight, bias, stride, padding, dilation, False, 0, groups)
 
 
 def _conv_transpose(
     builder: Builder, out: Results, data: Value, weight: Value, bias: Value | None = None,
     stride: Any = 1, padding: Any = 0, output_padding: Any = 0, groups: int = 1, dilation: Any = 1,
 ) -> Value:  # fmt: skip
-    return convolve(builder, out, data, weight, bias, stride, groups, True)
-
-
-def _convolution(
-    builder: Builder, out: Results, data: Value, weight: Value, bias: Value | None,
-    stride: Any, padding: Any, dilation: Any, transposed: bool, output_padding: Any, groups: int, *_: Any, **__: Any,
-) -> Value:  # fmt: skip
-    return convolve(builder, out, data, weight, bias, stride, groups, transposed)
+    return convolve(builder, out, data, weight, bias, stride, padding, dilation, True, output_padding, groups)
 
 
 def _conv_time_first(builder: Builder, out: Results, data: Value, weight: Value, bias: Value, pad: int = 0) -> Value:
-    return contractions.convolution(
-        builder, data, weight, bias, out[0].shape, out[0].dtype,
-        kernel=weight.shape[:1], stride=(1,), groups=1, channel_axis=2,
-    )  # fmt: skip
+    window = Window.dense(weight.shape[:1], pad)
+    return contractions.convolution(builder, data, weight, bias, out[0].shape, out[0].dtype, window, 1, channel_axis=2)
 
 
 def _linear(builder: Builder, out: Results, data: Value, weight: Value, bias: Value | None = None) -> Value:
@@ -146,7 +126,7 @@ def _tensordot(
 def _inner(builder: Builder, out: Results, left: Value, right: Value, dim: int = -1) -> Value:
     if not left.shape or not right.shape:
         return _tensordot(builder, out, left, right, [], [])
-    return _product(builder, out[0], left, right, contractions.broadcast(left.shape, right.shape)[dim])
+    return _product(builder, out[0], left, right, broadcast(left.shape, right.shape)[dim])
 
 
 def _kronecker(builder: Builder, out: Results, left: Value, right: Value) -> Value:
@@ -279,13 +259,15 @@ def _deformable_conv(
     patches = reductions.resample(builder, (data, offset), shape, taps=4)
     if use_mask:
         patches = apply(builder, "mul", patches, mask)
-    return convolve(builder, out, patches, weight, bias, (stride_h, stride_w), groups, False)
+    return _conv(
+        builder, out, patches, weight, bias, (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w), groups
+    )
 
 
 RULES = table(
     ("conv1d conv2d conv3d _convolution_mode", _conv),
     ("conv_transpose1d conv_transpose2d conv_transpose3d", _conv_transpose),
-    ("convolution _convolution", _convolution),
+    ("convolution _convolution", convolve),
     ("conv_tbc", _conv_time_first),
     ("torchvision::deform_conv2d", _deformable_conv),
     ("linear", _linear),

@@ -4,9 +4,9 @@ from typing import Any
 
 from energy_profiler.ir.builder import Builder
 from energy_profiler.ir.graph import Value, View
-from energy_profiler.lowering import contractions
+from energy_profiler.lowering import contractions, table
 from energy_profiler.lowering.aten import layout, pointwise, products, windows
-from energy_profiler.lowering.aten.rule import Packed, Results, Rule, table, values_in
+from energy_profiler.lowering.aten.rule import Packed, Results, Rule, values_in
 from energy_profiler.lowering.elementwise import apply
 
 
@@ -28,9 +28,12 @@ def _conv(builder: Builder, out: Results, data: Value, packed: Packed, *_: Any, 
     weight, bias = packed.weights[0], next(iter(packed.biases), None)
     if len(weight.shape) > len(data.shape):  # one-dimensional kernels are packed as 1 × k
         weight = builder.view(weight, weight.shape[:2] + weight.shape[3:])
-    stride = packed.stride[2 - len(weight.shape) :]
+    settings = (packed.stride, packed.padding, packed.dilation, packed.output_padding)
+    stride, padding, dilation, extra = (sizes[2 - len(weight.shape) :] for sizes in settings)
     data = contractions.as_weights(builder, data, weight)
-    return products.convolve(builder, out, data, weight, bias, stride, packed.groups, packed.transposed)
+    return products.convolve(
+        builder, out, data, weight, bias, stride, padding, dilation, packed.transposed, extra, packed.groups
+    )
 
 
 def _lookup(name: str) -> Rule:

@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from energy_profiler.ir.graph import Value
+from energy_profiler.ir.graph import Shape, Value
+from energy_profiler.lowering.shapes import Window
 
 # A rule takes the builder, its results' shapes and dtypes, then the operator's own arguments with
 # Values for tensors. It returns a Value for each result; any that it leaves out are by-products.
@@ -19,14 +20,12 @@ class Packed(Struct, frozen=True):
 
     weights: tuple[Value, ...]
     biases: tuple[Value, ...]
-    stride: tuple[int, ...] = (1,)
+    stride: Shape = (1,)
+    padding: Shape = (0,)
+    dilation: Shape = (1,)
+    output_padding: Shape = (0,)
     groups: int = 1
     transposed: bool = False
-
-
-def table(*entries: tuple[str, Rule]) -> dict[str, Rule]:
-    """Map each of the space-separated operator names to its rule."""
-    return {name: rule for names, rule in entries for name in names.split()}
 
 
 def values_in(arguments: Iterable[Any]) -> tuple[Value, ...]:
@@ -45,6 +44,14 @@ def per_axis(sizes: int | Sequence[int], axes: int) -> tuple[int, ...]:
     """ATen lets one size stand for every axis."""
     listed = (sizes,) if isinstance(sizes, int) else tuple(sizes)
     return listed * axes if len(listed) == 1 else listed
+
+
+def window_of(kernel: Shape, stride: Any, padding: Any, dilation: Any) -> Window:
+    """From ATen's arguments, where padding is the same on both sides, or is "valid" or "same"."""
+    axes = len(kernel)
+    pads = per_axis(0 if isinstance(padding, str) else padding, axes)
+    window = Window(kernel, per_axis(stride, axes), per_axis(dilation, axes), tuple(zip(pads, pads, strict=True)))
+    return window.same(kernel) if padding == "same" else window  # at stride 1, any input size gives the same
 
 
 def axis_length(value: Value, dim: int) -> int:

@@ -1,35 +1,18 @@
 """One ONNX operator with its arguments, as a rule sees it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import product
-from math import prod
 from typing import Any
 
 from msgspec import Struct
 
 from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.graph import ACTIVATION, LITERAL, PARAMETER, Shape, Value
-from energy_profiler.lowering import contractions
-from energy_profiler.readers.onnx.tensors import MAX_NUMBERS, Numbers
+from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
+from energy_profiler.lowering.shapes import Mismatch, index_in
 
 
 class Unresolved(Exception):
     """A result's shape depends on numbers that are not known before the model runs."""
-
-
-class Mismatch(Exception):
-    """The operator cannot take these arguments."""
-
-
-def require(condition: object) -> None:
-    if not condition:
-        raise Mismatch
-
-
-def index_in(size: int, index: Any) -> int:
-    """A negative one counts from the end."""
-    require(type(index) is int and -size <= index < size)
-    return int(index % size)
 
 
 class Call(Struct):
@@ -90,28 +73,3 @@ class Call(Struct):
 
 
 Rule = Callable[[Call], Value | Sequence[Value]]
-
-
-def table(*entries: tuple[str, Rule]) -> dict[str, Rule]:
-    return {name: rule for names, rule in entries for name in names.split()}
-
-
-def broadcast(*shapes: Shape) -> Shape:
-    result = contractions.broadcast(*shapes)
-    require(all(contractions.stretches(shape, result) for shape in shapes))
-    return result
-
-
-def pick(numbers: Numbers, shape: Shape, indices: dict[int, Iterable[int]], order: Sequence[int] = ()) -> Numbers:
-    """The numbers at the given indices of some axes and at every index of the others, with axes in ``order``."""
-    offsets = [
-        [index * prod(shape[axis + 1 :]) for index in indices.get(axis, range(shape[axis]))]
-        for axis in order or range(len(shape))
-    ]
-    return [numbers[sum(offset)] for offset in product(*offsets)]
-
-
-def spread(numbers: Numbers, shape: Shape, to: Shape) -> Numbers:
-    """The numbers after broadcasting or tiling."""
-    shape = (1,) * (len(to) - len(shape)) + shape
-    return pick(numbers, shape, {axis: [i % shape[axis] for i in range(size)] for axis, size in enumerate(to)})

@@ -1,19 +1,18 @@
 """ONNX operators that do no arithmetic: constants, shapes, views, copies and lookups."""
 
+from functools import partial
 from itertools import repeat
 from math import ceil, prod
 from typing import Any
 
 from energy_profiler.ir.builder import SELECT, tensor
 from energy_profiler.ir.graph import ACTIVATION, BLANK, FLOATS, LITERAL, Map, Move, Shape, Value
-from energy_profiler.lowering import reductions
+from energy_profiler.lowering import reductions, shapes, table
+from energy_profiler.lowering.constants import join, pick, spread
 from energy_profiler.lowering.elementwise import COSTS, apply, elementwise
-from energy_profiler.readers.onnx.call import Call, Rule, broadcast, index_in, pick, require, spread, table
+from energy_profiler.lowering.shapes import index_in, require, resized
+from energy_profiler.readers.onnx.call import Call
 from energy_profiler.readers.onnx.tensors import DTYPES
-
-
-def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def _shape(call: Call) -> Value:
@@ -47,7 +46,6 @@ def _random(call: Call) -> Value:
 
 
 def reshaped(call: Call, shape: Shape) -> Value:
-    require(prod(shape) == call[0].elements)
     return call.computed(call.builder.view(call[0], shape), [call[0]], list)
 
 
@@ -58,28 +56,12 @@ def same(call: Call) -> Value:
 def _reshape(call: Call) -> Value:
     source, copies = call[0], not call.get("allowzero")
     sizes = [source.shape[i] if copies and not size else size for i, size in enumerate(call.integers(1, "shape"))]
-    if -1 in sizes:
-        require(0 not in sizes)
-        sizes[sizes.index(-1)] = source.elements // -prod(sizes)
-    return reshaped(call, tuple(sizes))
+    return reshaped(call, shapes.reshaped(source.elements, sizes))
 
 
 def _flatten(call: Call) -> Value:
     shape, axis = call[0].shape, call.get("axis", 1)
     return reshaped(call, (prod(shape[:axis]), prod(shape[axis:])))
-
-
-def _squeeze(call: Call) -> Value:
-    shape = call[0].shape
-    axes = {index_in(len(shape), axis) for axis in call.integers(1, "axes")}
-    return reshaped(call, tuple(size for axis, size in enumerate(shape) if (axis not in axes if axes else size != 1)))
-
-
-def _unsqueeze(call: Call) -> Value:
-    sizes, axes = list(call[0].shape), call.integers(1, "axes")
-    for axis in sorted(index_in(len(sizes) + len(axes), axis) for axis in axes):
-        sizes.insert(axis, 1)
-    return reshaped(call, tuple(sizes))
 
 
 def _transpose(call: Call) -> Value:
@@ -120,7 +102,7 @@ def _split(call: Call) -> list[Value]:
 
 def _expand(call: Call) -> Value:
     source = call[0]
-    shape = broadcast(source.shape, tuple(call.integers(1)))
+    shape = shapes.checked_broadcast(source.shape, tuple(call.integers(1)))
     result = call.builder.view(source, shape) if shape == source.shape else call.builder.view(source, shape, SELECT)
     return call.computed(result, [source], lambda numbers: spread(numbers, source.shape, shape))
 
@@ -137,31 +119,24 @@ def _tile(call: Call) -> Value:
 def concat(call: Call) -> Value:
     parts = tuple(part for part in call.values if part.elements) or call.values[:1]
     first, axis = parts[0], call.axis(1, len(parts[0].shape))
-    require(len({resized(part.shape, axis) for part in parts}) == 1)
-    shape = resized(first.shape, axis, sum(part.shape[axis] for part in parts))
-
-    def join(*lists: list[Any]) -> list[Any]:
-        rows = prod(shape[:axis])
-        runs = [(numbers, len(numbers) // rows) for numbers in lists]
-        return [one for row in range(rows) for numbers, run in runs for one in numbers[row * run : (row + 1) * run]]
-
-    if len(parts) == 1:
-        return call.computed(call.builder.view(first, shape), parts, join)
-    return call.computed(call.builder.emit(Move("concat"), parts, shape, first.dtype), parts, join)
+    shape = shapes.concatenated([part.shape for part in parts], axis)
+    result = (
+        call.builder.emit(Move("concat"), parts, shape, first.dtype) if parts[1:] else call.builder.view(first, shape)
+    )
+    return call.computed(result, parts, partial(join, shape[:axis]))
 
 
 def _pad(call: Call) -> Value:
-    source, pads = call[0], call.integers(1, "pads")
-    sizes = list(source.shape)
-    axes = call.integers(3) or range(len(sizes))
+    source, pads, rank = call[0], call.integers(1, "pads"), len(call[0].shape)
+    axes = call.integers(3) or range(rank)
     require(len(pads) == 2 * len(axes))
-    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        sizes[index_in(len(sizes), axis)] += before + after
+    given = {index_in(rank, axis): (pads[at], pads[at + len(axes)]) for at, axis in enumerate(axes)}
+    padding = tuple(given.get(axis, (0, 0)) for axis in range(rank))
     if not any(pads):
         return same(call)
     if max(pads) <= 0:
-        return call.builder.view(source, tuple(sizes), SELECT)
-    return call.builder.emit(Move("pad"), (source,), tuple(sizes), source.dtype)
+        return call.builder.view(source, shapes.padded(source.shape, padding), SELECT)
+    return call.builder.emit(Move("pad", padding), (source,), shapes.padded(source.shape, padding), source.dtype)
 
 
 def _gather(call: Call) -> Value:
@@ -205,17 +180,10 @@ def _one_hot(call: Call) -> Value:
     return call.builder.emit(Move("copy"), (call[0],), (*shape[:axis], *call.integers(1), *shape[axis:]), call[2].dtype)
 
 
-def _blocks(to_space: bool) -> Rule:
-    def rule(call: Call) -> Value:
-        (batch, channels, height, width), side = call[0].shape, int(call.get("blocksize"))
-        if to_space:
-            shape = (batch, channels // side**2, height * side, width * side)
-        else:
-            shape = (batch, channels * side**2, height // side, width // side)
-        require(prod(shape) == call[0].elements)
-        return call.builder.view(call[0], shape, SELECT)
-
-    return rule
+def _depth_to_space(call: Call, inverse: bool = False) -> Value:
+    batch, channels, height, width = call[0].shape
+    image = shapes.depth_to_space(channels, height, width, int(call.get("blocksize")), inverse)
+    return call.builder.view(call[0], (batch, *image), SELECT)
 
 
 def _cast(call: Call) -> Value:
@@ -226,11 +194,11 @@ def _cast(call: Call) -> Value:
         result = builder.view(source, source.shape, dtype=dtype)
     else:
         result = elementwise(builder, "cast", source.shape, dtype, source)
-    convert = float if dtype in FLOATS else bool if dtype == "bool" else _whole
+    convert = float if dtype in FLOATS else bool if dtype == "bool" else _saturated
     return call.computed(result, [source], lambda numbers: map(convert, numbers))
 
 
-def _whole(number: float) -> int:
+def _saturated(number: float) -> int:
     return int(max(-(2**63), min(2**63 - 1, number)))
 
 
@@ -245,8 +213,8 @@ RULES = table(
     ("Dropout", lambda call: [same(call), tensor(call[0].shape, "bool", BLANK)]),
     ("Reshape", _reshape),
     ("Flatten", _flatten),
-    ("Squeeze", _squeeze),
-    ("Unsqueeze", _unsqueeze),
+    ("Squeeze", lambda call: reshaped(call, shapes.squeezed(call[0].shape, call.integers(1, "axes")))),
+    ("Unsqueeze", lambda call: reshaped(call, shapes.unsqueezed(call[0].shape, call.integers(1, "axes")))),
     ("Transpose", _transpose),
     ("Slice", _slice),
     ("Split", _split),
@@ -260,7 +228,7 @@ RULES = table(
     ("Scatter ScatterElements ScatterND", _scatter),
     ("Trilu ReverseSequence", _copy),
     ("OneHot", _one_hot),
-    ("DepthToSpace", _blocks(to_space=True)),
-    ("SpaceToDepth", _blocks(to_space=False)),
+    ("DepthToSpace", _depth_to_space),
+    ("SpaceToDepth", partial(_depth_to_space, inverse=True)),
     ("Cast CastLike", _cast),
 )

@@ -1,41 +1,20 @@
 """ONNX's elementwise operators, which also carry out the arithmetic on shapes."""
 
-import math
-import operator
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import reduce
-from typing import Any
 
 from energy_profiler.ir.graph import ACTIVATION, FLOATS, Value
+from energy_profiler.lowering import constants, table
 from energy_profiler.lowering.elementwise import apply, elementwise, power
-from energy_profiler.readers.onnx.call import Call, Rule, broadcast, spread, table
+from energy_profiler.lowering.shapes import checked_broadcast
+from energy_profiler.readers.onnx.call import Call, Rule
 
 _TESTS = ("eq", "lt", "le", "gt", "ge", "isnan", "isinf")
-_EVALUATE: dict[str, Callable[..., Any]] = {
-    **{kind: getattr(operator, kind) for kind in ("add", "sub", "mul", "neg", "abs", "eq", "lt", "le", "gt", "ge")},
-    **{kind: getattr(math, kind) for kind in ("floor", "ceil", "sqrt", "fmod", "pow", "log", "exp")},
-    "div": lambda a, b: a / b if isinstance(a, float) else abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
-    "remainder": operator.mod,
-    "reciprocal": lambda a: 1 / a,
-    "round": round,
-    "sign": lambda a: (a > 0) - (a < 0),
-    "relu": lambda a: max(a, 0),
-    "maximum": max,
-    "minimum": min,
-    "clamp_min": max,
-    "clamp_max": min,
-    "clamp": lambda a, low, high: min(max(a, low), high),
-    "where": lambda condition, a, b: a if condition else b,
-    "logical_and": operator.and_,
-    "logical_or": operator.or_,
-    "logical_xor": operator.xor,
-    "logical_not": operator.not_,
-}
 
 
 def function(call: Call, kind: str, *values: Value) -> Value:
-    shape = broadcast(*(value.shape for value in values))
+    shape = checked_broadcast(*(value.shape for value in values))
     dtype = "bool" if kind in _TESTS else values[1 if kind == "where" else 0].dtype
     operands = list(map(call.operand, values))
     if kind == "pow":
@@ -43,18 +22,14 @@ def function(call: Call, kind: str, *values: Value) -> Value:
     else:
         result = elementwise(call.builder, kind, shape, dtype, *operands)
 
-    def evaluate(*lists: list[Any]) -> list[Any]:
-        columns = (spread(numbers, value.shape, shape) for numbers, value in zip(lists, values, strict=True))
-        return list(map(float if dtype in FLOATS else _wrapped, map(_EVALUATE[kind], *columns)))
+    def evaluate(*lists: constants.Numbers) -> Iterable[float]:
+        numbers = constants.evaluate(kind, shape, lists, (value.shape for value in values))
+        return map(float if dtype in FLOATS else constants.as_int64, numbers)
 
-    if kind in _EVALUATE:
+    if kind in constants.FUNCTIONS:
         with suppress(ArithmeticError, ValueError):  # such as the root of a negative weight, which no shape needs
             call.computed(result, values, evaluate)
     return result
-
-
-def _wrapped(number: float) -> int:
-    return (int(number) + 2**63) % 2**64 - 2**63
 
 
 def named(kind: str) -> Rule:

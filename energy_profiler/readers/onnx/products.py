@@ -1,43 +1,40 @@
 """ONNX's convolutions, matrix products, attention and recurrent layers."""
 
 from collections.abc import Callable
+from operator import mul, sub
 
 from energy_profiler.ir.builder import SELECT
-from energy_profiler.ir.graph import ACTIVATION, BLANK, Move, Value
-from energy_profiler.lowering import contractions
+from energy_profiler.ir.graph import ACTIVATION, BLANK, Move, Shape, Value
+from energy_profiler.lowering import contractions, table
 from energy_profiler.lowering.elementwise import apply
+from energy_profiler.lowering.shapes import Window, checked_broadcast, require
 from energy_profiler.readers.onnx import pointwise
-from energy_profiler.readers.onnx.call import Call, Rule, Unresolved, broadcast, require, table
-from energy_profiler.readers.onnx.windows import pads_to_same, per_axis, window_axes, window_positions
+from energy_profiler.readers.onnx.call import Call, Rule, Unresolved
+from energy_profiler.readers.onnx.windows import pads_to_same, per_axis, slide, stated_window
 
 
 def convolution(call: Call, dtype: str | None = None, transposed: bool = False) -> Value:
     data, weight, groups = call[0], call[1], int(call.get("group", 1))
-    kernel = weight.shape[2:]
     reads, writes = weight.shape[1] * groups, weight.shape[0]
     if transposed:
         reads, writes = writes, reads
-        extra = per_axis(call, "output_padding", len(kernel), 0)
-        sizes = tuple(map(int, call.get("output_shape", [])))[-len(kernel) :] or tuple(
-            size * stride if pads_to_same(call) else (size - 1) * stride + span + more - before - after
-            for (size, span, stride, before, after), more in zip(window_axes(call, kernel), extra, strict=True)
-        )
-    else:
-        sizes = window_positions(call, kernel)
+    window, sizes = (_slide_transposed if transposed else slide)(call, weight.shape[2:])
     require(data.shape[1] == reads and groups > 0 and weight.shape[0] % groups == 0)
+    shape, bias = (data.shape[0], writes, *sizes), call.optional(2)
     return contractions.convolution(
-        call.builder,
-        data,
-        weight,
-        call.optional(2),
-        (data.shape[0], writes, *sizes),
-        dtype or data.dtype,
-        kernel=kernel,
-        stride=per_axis(call, "strides", len(kernel)),
-        groups=groups,
-        channel_axis=1,
-        transposed=transposed,
+        call.builder, data, weight, bias, shape, dtype or data.dtype, window, groups, 1, transposed
     )
+
+
+def _slide_transposed(call: Call, kernel: Shape) -> tuple[Window, Shape]:
+    window, sizes = stated_window(call, kernel), call[0].shape[2:]
+    extra = per_axis(call, "output_padding", len(kernel), 0)
+    wanted = list(map(int, call.get("output_shape", [])))[-len(kernel) :]
+    if wanted or pads_to_same(call):
+        outputs = map(sub, wanted or map(mul, sizes, window.stride), extra)
+        window = window.cropped(sizes, list(outputs), odd_first=call.get("auto_pad") != "SAME_UPPER")
+    window = window.with_output_padding(extra)
+    return window, window.transposed_output(sizes)
 
 
 def matmul(call: Call, dtype: str | None = None) -> Value:
@@ -50,7 +47,7 @@ def matmul(call: Call, dtype: str | None = None) -> Value:
         for value, flag in ((left, "transA"), (right, "transB"))
     )
     require(left.shape[-1] == right.shape[-2:][0])
-    broadcast(left.shape[:-2], right.shape[:-2])
+    checked_broadcast(left.shape[:-2], right.shape[:-2])
     result = contractions.matmul(call.builder, left, right, bias, dtype)
     if call.get("alpha", 1) != 1 and left.role == right.role == ACTIVATION:
         return apply(call.builder, "mul", result, call.get("alpha"))

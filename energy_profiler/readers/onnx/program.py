@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import MAX_NODES
+from energy_profiler.lowering.shapes import MAX_RANK, MAX_TENSOR_ELEMENTS
 from energy_profiler.readers.onnx.message import DAMAGED
-from energy_profiler.readers.onnx.tensors import DTYPES, MAX_AXES, MAX_ELEMENTS, Stored, stored
+from energy_profiler.readers.onnx.tensors import DTYPES, Stored, stored
 from energy_profiler.readers.opened import Declared
 
 _MAX_CALL_DEPTH = 50
@@ -128,7 +129,7 @@ def _declared(info: Any) -> Declared | None:
     kind = info.type.tensor_type
     # Some converters write -1 or 0 for a free size.
     sizes = [dim.dim_value for dim in kind.shape.dim]
-    possible = len(sizes) <= MAX_AXES and all(-1 <= size <= MAX_ELEMENTS for size in sizes)
+    possible = len(sizes) <= MAX_RANK and all(-1 <= size <= MAX_TENSOR_ELEMENTS for size in sizes)
     if not kind.HasField("shape") or kind.elem_type not in DTYPES or not possible:
         return None
     named = tuple(dim.dim_value if dim.dim_value > 0 else _text(dim.dim_param) for dim in kind.shape.dim)

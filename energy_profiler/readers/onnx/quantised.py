@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from energy_profiler.ir.builder import derived, tensor
 from energy_profiler.ir.graph import ACTIVATION, LITERAL, Value, View
+from energy_profiler.lowering import table
 from energy_profiler.lowering.elementwise import elementwise
 from energy_profiler.readers.onnx import layout, pointwise, products, windows
-from energy_profiler.readers.onnx.call import Call, Rule, table
+from energy_profiler.readers.onnx.call import Call, Rule
 from energy_profiler.readers.onnx.tensors import DTYPES
 
 

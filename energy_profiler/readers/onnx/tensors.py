@@ -8,12 +8,8 @@ from msgspec import Struct
 
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.graph import Shape
-
-Numbers = list[Any]  # in row-major order
-
-MAX_NUMBERS = 512  # shape arithmetic needs far fewer
-MAX_AXES = 32
-MAX_ELEMENTS = 2**56
+from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
+from energy_profiler.lowering.shapes import within_limits
 
 # By TensorProto.DataType. Signedness does not change a cost, and two-bit and six-bit types are rounded up.
 DTYPES = {
@@ -45,13 +41,9 @@ class Stored(Struct, frozen=True):
     numbers: Numbers | None
 
 
-def in_range(shape: Shape) -> bool:
-    return len(shape) <= MAX_AXES and min(shape, default=0) >= 0 and prod(filter(None, shape)) <= MAX_ELEMENTS
-
-
 def stored(proto: Any, dims: Any = None) -> Stored:
     shape = tuple(proto.dims if dims is None else dims)
-    if not in_range(shape) or proto.data_type not in DTYPES:
+    if not within_limits(shape) or proto.data_type not in DTYPES:
         raise ProfileError(
             f"has a tensor {proto.name[:80]!r} with a negative or absurd size, or an unknown dtype; export it again"
         )

@@ -24,13 +24,15 @@ from energy_profiler.ir.graph import (
     View,
 )
 from energy_profiler.ir.inputs import Input, shape_text
+from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
+from energy_profiler.lowering.shapes import Mismatch, require, within_limits
 from energy_profiler.readers.fed_weights import doubt_fed_weights
 from energy_profiler.readers.onnx import layout, pointwise, products, quantised, windows
-from energy_profiler.readers.onnx.call import Call, Mismatch, Unresolved, require
+from energy_profiler.readers.onnx.call import Call, Unresolved
 from energy_profiler.readers.onnx.layers import LayerNames
 from energy_profiler.readers.onnx.parameters import is_weight, parameter_names, stored_in
 from energy_profiler.readers.onnx.program import Body, Program, Reference, Step
-from energy_profiler.readers.onnx.tensors import MAX_NUMBERS, Numbers, Stored, in_range
+from energy_profiler.readers.onnx.tensors import Stored
 from energy_profiler.readers.onnx.validate import is_malformed
 from energy_profiler.readers.opened import Declared
 
@@ -96,11 +98,11 @@ class _Translation:
             first = len(self.builder.nodes)
             try:
                 results = self._step(step, attributes, body, scope, arguments, parameters)
-                require(all(in_range(result.shape) for result in results if result))
+                require(all(within_limits(result.shape) for result in results if result))
             except ProfileError:
                 raise
             except Exception as error:
-                # Rules trust their arguments. A failure on sound ones is ours.
+                # Rules do not check their arguments, so tell a malformed operator from a bug in its rule.
                 read = {name: value for name in step.inputs if (value := scope.get(name))}
                 if isinstance(error, Mismatch) or is_malformed(step, attributes, self.program.opset, read, self.known):
                     raise self._refusal(step, scope) from None
@@ -196,7 +198,7 @@ class _Translation:
         if not hint or not self.as_exported:
             return None
         sizes = [self.symbols.get(size, -1) if isinstance(size, str) else size for size in hint.sizes]
-        return _activation(tuple(sizes), hint) if in_range(tuple(sizes)) else None
+        return _activation(tuple(sizes), hint) if within_limits(tuple(sizes)) else None
 
     def _claim(self, step: Step, scope: Scope, results: Sequence[Value | None]) -> None:
         """A parameter goes to the first layer that applies it, or a constant made from it, to an activation."""

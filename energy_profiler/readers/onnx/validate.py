@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from energy_profiler.ir.graph import Value
+from energy_profiler.lowering.constants import Numbers
 from energy_profiler.readers.onnx.program import Step
-from energy_profiler.readers.onnx.tensors import DTYPES, Numbers
+from energy_profiler.readers.onnx.tensors import DTYPES
 
 _CODES = {dtype: code for code, dtype in reversed(DTYPES.items())} | {"int8": 3, "int16": 5}
 

@@ -7,52 +7,51 @@ from typing import Any
 
 from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.graph import PARAMETER, Reduce, Shape, Value
-from energy_profiler.lowering import reductions
+from energy_profiler.lowering import reductions, table
 from energy_profiler.lowering.elementwise import apply
-from energy_profiler.readers.onnx.call import Call, Rule, broadcast, require, table
-from energy_profiler.readers.onnx.layout import resized, same
+from energy_profiler.lowering.shapes import Window, checked_broadcast, reduced, require, resized
+from energy_profiler.readers.onnx.call import Call, Rule
+from energy_profiler.readers.onnx.layout import same
 from energy_profiler.readers.onnx.pointwise import function
 
 Reducer = Callable[[Builder, Value, Shape], Value]
 
 
 def per_axis(call: Call, name: str, count: int, default: int = 1) -> Shape:
-    numbers = tuple(map(int, call.get(name) or [default] * count))
+    if not call.get(name):
+        return (default,) * count
+    numbers = tuple(map(int, call.get(name)))
     require(len(numbers) == count and min(numbers) >= default)
     return numbers
 
 
-def window_axes(call: Call, kernel: Shape) -> list[tuple[int, ...]]:
-    """For each spatial axis: its size, a window's span, the stride, and the padding before and after."""
+def stated_window(call: Call, kernel: Shape) -> Window:
+    """Before ``auto_pad`` is resolved."""
     count = len(kernel)
-    require(min(kernel) > 0)
-    spans = (step * (size - 1) + 1 for size, step in zip(kernel, per_axis(call, "dilations", count), strict=True))
-    pads, strides = per_axis(call, "pads", 2 * count, 0), per_axis(call, "strides", count)
-    return list(zip(call[0].shape[2:], spans, strides, pads[:count], pads[count:], strict=True))
+    require(min(kernel) > 0 and len(call[0].shape) == count + 2)
+    pads = per_axis(call, "pads", 2 * count, 0)
+    padding = tuple(zip(pads[:count], pads[count:], strict=True))
+    return Window(kernel, per_axis(call, "strides", count), per_axis(call, "dilations", count), padding)
 
 
 def pads_to_same(call: Call) -> bool:
     return call.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER")
 
 
-def window_positions(call: Call, kernel: Shape) -> Shape:
-    sizes = []
-    for size, span, stride, before, after in window_axes(call, kernel):
-        room = size + before + after - span
-        if pads_to_same(call):
-            sizes.append(-(-size // stride))
-        elif call.get("ceil_mode"):  # a window may not start in the trailing padding
-            sizes.append(min(-(-room // stride) + 1, -(-(size + before) // stride)))
-        else:
-            sizes.append(room // stride + 1)
-    require(min(sizes) > 0)
-    return tuple(sizes)
+def slide(call: Call, kernel: Shape) -> tuple[Window, Shape]:
+    """The operator's window, and its output's spatial sizes."""
+    window, sizes, is_same = stated_window(call, kernel), call[0].shape[2:], pads_to_same(call)
+    if is_same:
+        window = window.same(sizes, odd_first=call.get("auto_pad") == "SAME_LOWER")
+    outputs = window.output(sizes, call.get("ceil_mode") and not is_same)
+    require(min(outputs) > 0)
+    return window, outputs
 
 
 def pool(combining: str) -> Rule:
     def rule(call: Call) -> list[Value]:
         source, kernel = call[0], tuple(map(int, call.get("kernel_shape")))
-        shape = source.shape[:2] + window_positions(call, kernel)
+        shape = source.shape[:2] + slide(call, kernel)[1]
         if prod(kernel) == 1 and shape == source.shape:
             return [same(call)]
         result = reductions.pool(call.builder, combining, source, shape, prod(kernel))
@@ -72,13 +71,7 @@ def global_pool(combining: str) -> Rule:
 
 
 def _reduced(call: Call, axes: list[int]) -> Shape:
-    shape = call[0].shape
-    gone = {range(len(shape))[axis] for axis in axes or range(len(shape))}
-    return tuple(1 if axis in gone else size for axis, size in enumerate(shape) if axis not in gone or _keeps(call))
-
-
-def _keeps(call: Call) -> bool:
-    return bool(call.get("keepdims", 1))
+    return reduced(call[0].shape, axes or range(len(call[0].shape)), call.get("keepdims", 1))
 
 
 def _reduction(reducer: Reducer, evaluate: Callable[[list[Any]], Any] | None = None) -> Rule:
@@ -156,7 +149,7 @@ def _group_norm(call: Call) -> Value:
 
 def _layer_norm(centred: bool) -> Rule:
     def rule(call: Call) -> Value:
-        broadcast(call[0].shape, call[1].shape)
+        checked_broadcast(call[0].shape, call[1].shape)
         length = prod(call[0].shape[call.axis(-1) :])
         return reductions.normalise(call.builder, call[0], length, call[1], call.optional(2), centred)
 

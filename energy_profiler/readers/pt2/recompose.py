@@ -190,7 +190,7 @@ _ONE_OPERAND = """
 """
 _ARGUMENTS = {
     "scaled_dot_product_attention": _attention,
-    "pad": _operands(1, [1]),  # its rule asks only whether any side grows
+    "pad": _operands(1, [1]),  # an odd list tells the rule that the tensor grows, but not by how much
     "rms_norm": _rms_norm,
     "prelu": _operands(2),
     "cosine_similarity": _cosine,

@@ -3,18 +3,17 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from math import nan, prod
+from math import nan
 from typing import Any
 
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.graph import Shape
 from energy_profiler.ir.inputs import MAX_ELEMENTS, shape_text
+from energy_profiler.lowering.shapes import within_limits
 from energy_profiler.readers.opened import Declared
 from energy_profiler.readers.pt2.expressions import Unreadable, Unsolved, evaluate
 from energy_profiler.readers.pt2.schema import DTYPES, UINT8, Program, Range, Symbolic, TensorMeta
 
-_MAX_AXES = 64
-_MAX_TENSOR = 2**62  # PyTorch counts elements in an int64
 # The tracer gives every dynamic size this minimum, and PyTorch runs the program at size 1 all the same.
 _TRACING_MINIMUM = 2
 _GUARDED_SIZE = re.compile(r"L\['(\w+)'\]\.size\(\)\[(\d{1,2})\]")
@@ -96,7 +95,7 @@ class Sizes:
     def shape(self, meta: TensorMeta, at_most: int = MAX_ELEMENTS) -> Shape:
         """A size that depends on the data is taken at its largest, for which ``at_most`` is one bound."""
         shape = tuple([self._size(size, at_most) if size.as_int is None else size.as_int for size in meta.sizes])
-        if len(shape) > _MAX_AXES or min(shape, default=0) < 0 or prod(filter(None, shape)) > _MAX_TENSOR:
+        if not within_limits(shape):
             remedy = "give a size that it takes with --input" if self._symbols else "export it again"
             raise ProfileError(f"has a tensor of impossible shape {shape_text(shape[:8])}; {remedy}")
         return shape

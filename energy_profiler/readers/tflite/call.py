@@ -5,9 +5,12 @@ from typing import Any
 from msgspec import Struct
 
 from energy_profiler.ir.builder import Builder
-from energy_profiler.ir.graph import Shape, Value
-from energy_profiler.readers.damage import Damaged, decoding
-from energy_profiler.readers.tflite.model import MAX_NUMBERS, Numbers
+from energy_profiler.ir.graph import Padding, Shape, Value
+from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
+from energy_profiler.lowering.shapes import Window
+from energy_profiler.readers.damage import Damaged, decoding, require
+
+_VALID = 1  # in the schema's Padding, where 0 is SAME
 
 
 class Call(Struct):
@@ -39,7 +42,21 @@ class Call(Struct):
 
     def operand_or_number(self, position: int) -> Any:
         numbers = self.numbers[position]
-        return numbers.item() if numbers is not None and numbers.size == 1 else self[position]
+        return numbers[0] if numbers and len(numbers) == 1 else self[position]
+
+    def window(self, kernel: Shape, sizes: Shape, dilated: bool = True) -> Window:
+        """The window of a convolution or pool over an input whose spatial axes have ``sizes``."""
+        axes = "DHW"[-len(kernel) :]
+        stride = tuple(self.option(f"Stride{axis}", 1) for axis in axes)
+        dilation = tuple(self.option(f"Dilation{axis}Factor", 1) if dilated else 1 for axis in axes)
+        require(min(stride + dilation) > 0, "a window has impossible strides")
+        window = Window(kernel, stride, dilation, ((0, 0),) * len(kernel))
+        return window if self.option("Padding") == _VALID else window.same(sizes)
+
+    def padding(self, position: int) -> Padding:
+        """An operand with a row of (before, after) for each axis. Empty if its numbers are not known."""
+        numbers = self.numbers[position] or []
+        return tuple(zip(numbers[::2], numbers[1::2], strict=False))
 
     @property
     def shape(self) -> Shape:

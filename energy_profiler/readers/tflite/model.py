@@ -13,15 +13,12 @@ from msgspec import Struct
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import MAX_NODES
 from energy_profiler.ir.graph import Shape, byte_size
-from energy_profiler.ir.inputs import MAX_ELEMENTS
+from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
+from energy_profiler.lowering.shapes import within_limits
 from energy_profiler.readers.damage import Damaged, decoding
 
-MAX_RANK = 16
-MAX_NUMBERS = 64  # the longest integer constant that is read, as it may be a shape or paddings
 _MAX_NAME = 4096
 _BUILTIN_CODE_SLOT = 10
-
-Numbers = np.ndarray[Any, Any]
 
 
 def _names(enum: type) -> dict[int, str]:
@@ -68,8 +65,8 @@ class Model(Struct, frozen=True):
 
 
 def checked(shape: Shape) -> Shape:
-    if len(shape) > MAX_RANK or min(shape, default=0) < 0 or prod(size or 1 for size in shape) > MAX_ELEMENTS:
-        raise Damaged(f"a tensor has the impossible shape {list(shape[:MAX_RANK])}")
+    if not within_limits(shape):
+        raise Damaged(f"a tensor has the impossible shape {list(shape[:8])}")
     return shape
 
 
@@ -157,10 +154,10 @@ class _Reader:
         numbers = None
         is_index = dtype in ("int32", "int64") and not is_quantised and elements <= MAX_NUMBERS
         if is_dense and (is_index or elements == 1) and kind not in _NOT_IN_NUMPY:
-            numbers = self._contents(stored)[: byte_size(elements, dtype)].view(kind).reshape(shape).copy()
+            numbers = self._contents(stored)[: byte_size(elements, dtype)].view(kind).tolist()
             if is_quantised:
                 zero = quantisation.ZeroPoint(0) if quantisation.ZeroPointLength() else 0
-                numbers = np.full(shape, (numbers.item() - zero) * quantisation.Scale(0))
+                numbers = [(numbers[0] - zero) * quantisation.Scale(0)]
         return Tensor(
             self._text(tensor.Name()),
             shape,
@@ -181,11 +178,10 @@ class _Reader:
         buffer = self._root.Buffers(index)
         return buffer if len(self._contents(buffer)) else None
 
-    def _contents(self, buffer: Any) -> Numbers:
+    def _contents(self, buffer: Any) -> Any:
         """A window on the mapped file, which fails if the file ends too soon. No byte is read."""
         if buffer.DataLength():
-            contents: Numbers = buffer.DataAsNumpy()
-            return contents
+            return buffer.DataAsNumpy()
         # Past 2 GB, the contents follow the flatbuffer.
         offset, size = (buffer.Offset(), buffer.Size()) if buffer.Offset() > 1 else (0, 0)
         return np.frombuffer(buffer._tab.Bytes, np.uint8, size, offset)

@@ -5,8 +5,9 @@ from functools import reduce
 
 from energy_profiler.ir.builder import SELECT, tensor
 from energy_profiler.ir.graph import FLOATS, LITERAL, Move, Reduce, Value, View
-from energy_profiler.lowering import contractions, reductions
+from energy_profiler.lowering import contractions, reductions, table
 from energy_profiler.lowering.elementwise import apply, elementwise, power
+from energy_profiler.lowering.shapes import Window
 from energy_profiler.readers.damage import Damaged, require
 from energy_profiler.readers.tflite.call import Call
 
@@ -81,21 +82,14 @@ def _convolution(kernel_axes: slice, *, depthwise: bool = False, transposed: boo
             groups = data.shape[-1]
         elif len(kernel) == 2 and not transposed:
             groups = data.shape[-1] // weight.shape[-1]
-        stride = tuple(call.option(f"Stride{axis}", 1) for axis in "DHW"[-len(kernel) :])
-        if min(*stride, groups) < 1 or call.shape[-1] % groups or len(call.shape) != len(kernel) + 2:
-            raise Damaged("a convolution has impossible strides or channels")
+        if groups < 1 or call.shape[-1] % groups:
+            raise Damaged("a convolution has impossible channels")
+        window = call.window(kernel, data.shape[1:-1], dilated=not transposed or len(kernel) == 3)
+        if transposed:
+            window = window.cropped(data.shape[1:-1], call.shape[1:-1])
+        bias, channel_axis = call.optional(3 if transposed else 2), len(call.shape) - 1
         return contractions.convolution(
-            call.builder,
-            data,
-            weight,
-            call.optional(3 if transposed else 2),
-            call.shape,
-            call.dtype,
-            kernel=kernel,
-            stride=stride,
-            groups=groups,
-            channel_axis=len(call.shape) - 1,
-            transposed=transposed,
+            call.builder, data, weight, bias, call.shape, call.dtype, window, groups, channel_axis, transposed
         )
 
     return _activated(rule)
@@ -150,17 +144,9 @@ def _svdf(call: Call) -> Value:
     state = builder.emit(Move("update"), (state, newest), state.shape, state.dtype)
     builder.overwrite(call[4], state)
     depth = filters // units * steps
+    history, window = builder.view(state, (batch, depth, units)), Window.dense((depth,))
     return contractions.convolution(
-        builder,
-        builder.view(state, (batch, depth, units)),
-        call[2],
-        call.optional(3),
-        call.shape,
-        call.dtype,
-        kernel=(depth,),
-        stride=(1,),
-        groups=units,
-        channel_axis=1,
+        builder, history, call[2], call.optional(3), call.shape, call.dtype, window, units, 1
     )
 
 
@@ -219,11 +205,15 @@ def _transpose(call: Call) -> Value:
     order = call.numbers[1]
     if order is None:
         return call.builder.view(call[0], call.shape, SELECT)
-    if len(order) != len(call[0].shape) or sorted(axis % len(order) for axis in order.tolist()) != list(
-        range(len(call[0].shape))
-    ):
+    if len(order) != len(call[0].shape) or len({axis % len(order) for axis in order}) < len(order):
         raise Damaged("a transpose repeats an axis")
-    return call.builder.permute(call[0], order.tolist())
+    return call.builder.permute(call[0], order)
+
+
+def _pad(call: Call) -> Value:
+    padding = call.padding(1)
+    channels_first = padding[:1] + padding[1:][-1:] + padding[1:-1]
+    return call.builder.emit(Move("pad", channels_first), (call[0],), call.shape, call.dtype)
 
 
 def _parts(position: int) -> Rule:
@@ -286,7 +276,8 @@ _TABLE: dict[str, Rule] = {
     "SPLIT": _parts(1),
     "CONCATENATION": _activated(_move(Move("concat"))),
     "PACK": _move(Move("concat")),
-    "PAD PADV2 MIRROR_PAD SPACE_TO_BATCH_ND": _move(Move("pad"), 0),
+    "PAD PADV2 MIRROR_PAD": _pad,
+    "SPACE_TO_BATCH_ND": _move(Move("pad"), 0),
     "BATCH_TO_SPACE_ND": _parts(0),
     "TILE REVERSE_V2 REVERSE_SEQUENCE MATRIX_DIAG": _move(Move("copy"), 0),
     "GATHER GATHER_ND": _move(Move("gather"), 0, 1),
@@ -296,5 +287,5 @@ _TABLE: dict[str, Rule] = {
     "RANGE": _move(Move("copy")),
     "SHAPE RANK ZEROS_LIKE BROADCAST_ARGS": _from_shapes,
 }
-RULES = {name: rule for names, rule in _TABLE.items() for name in names.split()}
+RULES = table(*_TABLE.items())
 ELEMENTWISE = (*_FUNCTIONS, "ADD", "SUB", "MUL", "DIV", "ADD_N", "GELU", "POW", "SQUARED_DIFFERENCE")

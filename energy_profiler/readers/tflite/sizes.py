@@ -1,34 +1,24 @@
 """Settles the sizes that a file leaves free, and the integer arithmetic on shapes that they rest on."""
 
-from collections.abc import Callable
-from math import ceil, prod
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import ceil, isfinite, prod
 from operator import mul
-from typing import Any
-
-import numpy as np
 
 from energy_profiler.ir.graph import Shape
-from energy_profiler.lowering.contractions import broadcast
-from energy_profiler.readers.damage import require
+from energy_profiler.lowering import constants, shapes, table
+from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
+from energy_profiler.lowering.shapes import index_in, require, resized
+from energy_profiler.readers.damage import Damaged
 from energy_profiler.readers.tflite.call import Call
-from energy_profiler.readers.tflite.model import MAX_NUMBERS, Numbers
 from energy_profiler.readers.tflite.rules import ELEMENTWISE
+
+# A slice: the result's shape, and the indices that it keeps along axes of the source.
+Selection = tuple[Shape, dict[int, Sequence[int]]]
 
 
 class Unsettled(Exception):
     """A size depends on numbers that are not known before the model runs."""
-
-
-class Rejected(Exception):
-    """The operator cannot take operands of these sizes."""
-
-
-def _by_numpy(function: Callable[..., Any], *args: Any) -> Any:
-    """NumPy's shape rules are TensorFlow's, so what it refuses the runtime refuses."""
-    try:
-        return function(*args)
-    except (ValueError, IndexError, TypeError, OverflowError) as error:
-        raise Rejected from error
 
 
 def _numbers(call: Call, position: int) -> Numbers:
@@ -40,44 +30,38 @@ def _numbers(call: Call, position: int) -> Numbers:
 
 def _ints(call: Call, position: int) -> list[int]:
     numbers = _numbers(call, position)
-    require(np.isfinite(numbers).all(), "a size is not a number")
-    return [int(number) for number in numbers.flat]
+    if not all(type(number) is not complex and isfinite(number) for number in numbers):
+        raise Damaged("a size is not a number")
+    return list(map(int, numbers))
 
 
-def _hollow(call: Call, position: int = 0) -> Numbers:
-    """An array of the operand's shape that takes no memory."""
-    return np.broadcast_to(np.int8(0), call[position].shape)
+def _int(call: Call, position: int) -> int:
+    numbers = _ints(call, position)
+    require(len(numbers) == 1)
+    return numbers[0]
 
 
 def _windows(call: Call, kernel: Shape, channels: int, dilated: bool = True) -> Shape:
-    batch, *sides, _ = call[0].shape
-    sizes = []
-    for axis, side, taps in zip("DHW"[-len(kernel) :], sides, kernel, strict=True):
-        reach = (taps - 1) * (call.option(f"Dilation{axis}Factor", 1) if dilated else 1)
-        require(call.option(f"Stride{axis}", 1) > 0, "a window has an impossible stride")
-        is_valid = call.option("Padding")  # else SAME
-        sizes.append(max(-((reach * is_valid - side) // call.option(f"Stride{axis}", 1)), 0))
-    if 0 in sizes:
-        raise Rejected("a window is larger than its input")
-    return (batch, *sizes, channels)
+    sides = call[0].shape[1:-1]
+    sizes = call.window(kernel, sides, dilated).output(sides)
+    require(min(sizes) > 0)
+    return (call[0].shape[0], *sizes, channels)
 
 
 def _fully_connected(call: Call) -> Shape:
     units, depth = call[1].shape
-    rows = call[0].shape[:-1] if call.option("KeepNumDims") else _by_numpy(_hollow(call).reshape, -1, depth).shape[:1]
-    return (*rows, units)
+    rows = call[0].shape if call.option("KeepNumDims") else shapes.reshaped(call[0].elements, (-1, depth))
+    return (*rows[:-1], units)
 
 
 def _batch_matmul(call: Call) -> Shape:
     left, right = call[0].shape, call[1].shape
     rows, cols = left[-1 if call.option("AdjX") else -2], right[-2 if call.option("AdjY") else -1]
-    return (*broadcast(left[:-2], right[:-2]), rows, cols)
+    return (*shapes.broadcast(left[:-2], right[:-2]), rows, cols)
 
 
 def _reduced(call: Call, keep: bool) -> Shape:
-    shape = call[0].shape
-    axes = {axis % len(shape) for axis in _ints(call, 1) if shape}
-    return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep or axis not in axes)
+    return shapes.reduced(call[0].shape, _ints(call, 1), keep) if call[0].shape else ()
 
 
 def _target(call: Call) -> list[int]:
@@ -86,60 +70,66 @@ def _target(call: Call) -> list[int]:
     return call.listed_option("NewShape")
 
 
-def _squeezed(call: Call) -> Shape:
-    axes = tuple(call.listed_option("SqueezeDims"))
-    return tuple(_by_numpy(_hollow(call).squeeze, axes or None).shape)
+def _selection(shape: Shape, index: Sequence[int | slice | None]) -> Selection:
+    """As Python's indexing, where None is a new axis."""
+    sizes: list[int] = []
+    kept: dict[int, Sequence[int]] = {}
+    require(len(index) - index.count(None) <= len(shape))
+    for entry in index:
+        axis = len(kept)
+        if entry is None:
+            sizes.append(1)
+        elif isinstance(entry, slice):
+            require(entry.step != 0)
+            kept[axis] = range(shape[axis])[entry]
+            sizes.append(len(kept[axis]))
+        else:
+            kept[axis] = [index_in(shape[axis], entry)]
+    return (*sizes, *shape[len(kept) :]), kept
 
 
-def _strided(call: Call, source: Numbers) -> Numbers:
+def _strided(call: Call) -> Selection:
+    spans = list(zip(*(_ints(call, position) for position in (1, 2, 3)), strict=False))
+
     def masked(name: str, axis: int) -> bool:
         return bool(call.option(f"{name}Mask") >> axis & 1)
 
-    index: list[Any] = []
-    for axis, (begin, end, step) in enumerate(zip(*(_ints(call, position) for position in (1, 2, 3)), strict=True)):
-        if masked("Ellipsis", axis) or masked("NewAxis", axis):
-            index.append(... if masked("Ellipsis", axis) else None)
+    index: list[int | slice | None] = []
+    for axis, (begin, end, step) in enumerate(spans):
+        if masked("Ellipsis", axis):
+            named = sum(not masked("NewAxis", other) for other in range(len(spans)) if other != axis)
+            index += [slice(None)] * (len(call[0].shape) - named)
+        elif masked("NewAxis", axis):
+            index.append(None)
         elif masked("ShrinkAxis", axis):
             index.append(0 if masked("Begin", axis) else begin)
         else:
             stop = end + begin * call.option("Offset")
             index.append(slice(None if masked("Begin", axis) else begin, None if masked("End", axis) else stop, step))
-    return np.asarray(_by_numpy(source.__getitem__, tuple(index)))
+    return _selection(call[0].shape, index)
 
 
-def _sliced(call: Call, source: Numbers) -> Numbers:
-    spans = zip(_ints(call, 1), _ints(call, 2), strict=True)
-    index = tuple(slice(begin, None if size < 0 else begin + size) for begin, size in spans)
-    return np.asarray(_by_numpy(source.__getitem__, index))
-
-
-def _along(shape: Shape, axis: int, *sizes: int) -> Shape:
-    """``shape`` with one axis replaced by any number of others."""
-    axis %= len(shape)
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
-def _concatenated(call: Call) -> Shape:
-    axis = call.option("Axis")
-    if len({_along(part.shape, axis) for part in call.present()}) > 1:
-        raise Rejected("the parts of a concatenation differ in size")
-    return _along(call[0].shape, axis, sum(part.shape[axis] for part in call.present()))
+def _sliced(call: Call) -> Selection:
+    spans = zip(_ints(call, 1), _ints(call, 2), strict=False)
+    return _selection(call[0].shape, [slice(begin, None if size < 0 else begin + size) for begin, size in spans])
 
 
 def _split(call: Call) -> Shape:
-    (axis,) = _ints(call, 0)
-    return _along(call[1].shape, axis, call[1].shape[axis] // len(call.results))
+    shape, axis = call[1].shape, index_in(len(call[1].shape), _int(call, 0))
+    return resized(shape, axis, shape[axis] // len(call.results))
 
 
 def _split_unevenly(call: Call) -> list[Shape]:
-    sizes, (axis,) = _ints(call, 1), _ints(call, 2)
+    sizes, axis = _ints(call, 1), index_in(len(call[0].shape), _int(call, 2))
     rest = call[0].shape[axis] - sum(size for size in sizes if size > 0)
-    return [_along(call[0].shape, axis, rest if size < 0 else size) for size in sizes]
+    return [resized(call[0].shape, axis, rest if size < 0 else size) for size in sizes]
 
 
 def _padded(call: Call, position: int = 1, start: int = 0) -> Shape:
-    added = dict(enumerate(_numbers(call, position).sum(1).tolist(), start))
-    return tuple(size + added.get(axis, 0) for axis, size in enumerate(call[0].shape))
+    """The paddings in operand ``position`` are those of the axes from ``start`` on."""
+    _ints(call, position)  # they must be known
+    padding = ((0, 0),) * start + call.padding(position)
+    return shapes.padded(call[0].shape, padding + ((0, 0),) * (len(call[0].shape) - len(padding)))
 
 
 def _space_to_batch(call: Call) -> Shape:
@@ -149,25 +139,25 @@ def _space_to_batch(call: Call) -> Shape:
 
 
 def _batch_to_space(call: Call) -> Shape:
-    blocks, crops, (batch, *rest) = _ints(call, 1), _numbers(call, 2).sum(1).tolist(), call[0].shape
-    sides = (size * block - crop for size, block, crop in zip(rest, blocks, crops, strict=False))
+    blocks, crops, (batch, *rest) = _ints(call, 1), _ints(call, 2), call[0].shape
+    sides = (size * block - a - b for size, block, a, b in zip(rest, blocks, crops[::2], crops[1::2], strict=False))
     return (batch // prod(blocks), *sides, *rest[len(blocks) :])
 
 
-def _rearranged(call: Call, to_space: bool) -> Shape:
-    (batch, height, width, _), block = call[0].shape, call.option("BlockSize")
-    sides = (side * block if to_space else side // block for side in (height, width))
-    return (batch, *sides, call.shape[-1])
+def _depth_to_space(call: Call, inverse: bool = False) -> Shape:
+    batch, height, width, channels = call[0].shape
+    channels, *sides = shapes.depth_to_space(channels, height, width, call.option("BlockSize"), inverse)
+    return (batch, *sides, channels)
 
 
 def _range(call: Call) -> Shape:
-    start, stop, step = (_numbers(call, position).item() for position in range(3))
+    start, stop, step = (_numbers(call, position)[0] for position in range(3))
     return (ceil((stop - start) / step),)
 
 
 # Each gives the one shape of all the outputs, or a list of them.
 _SHAPE_TABLE: dict[str, Callable[[Call], Shape | list[Shape]]] = {
-    " ".join(ELEMENTWISE): lambda call: _by_numpy(np.broadcast_shapes, *(value.shape for value in call.present())),
+    " ".join(ELEMENTWISE): lambda call: shapes.checked_broadcast(*(value.shape for value in call.present())),
     "SOFTMAX LOG_SOFTMAX L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION CUMSUM QUANTIZE DEQUANTIZE REVERSE_V2 "
     "REVERSE_SEQUENCE ZEROS_LIKE REAL IMAG DYNAMIC_UPDATE_SLICE": lambda call: call[0].shape,
     "CONV_2D DEPTHWISE_CONV_2D": lambda call: _windows(call, call[1].shape[1:3], call.shape[-1]),
@@ -188,61 +178,68 @@ _SHAPE_TABLE: dict[str, Callable[[Call], Shape | list[Shape]]] = {
     "ARG_MAX ARG_MIN": lambda call: _reduced(call, keep=False),
     "TOPK_V2": lambda call: (*call[0].shape[:-1], *_ints(call, 1)),
     "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR": lambda call: (call[0].shape[0], *_ints(call, 1), call[0].shape[-1]),
-    "RESHAPE": lambda call: _by_numpy(_hollow(call).reshape, _target(call)).shape,
-    "SQUEEZE": _squeezed,
-    "EXPAND_DIMS": lambda call: _by_numpy(np.expand_dims, _hollow(call), _ints(call, 1)).shape,
-    "TRANSPOSE": lambda call: _by_numpy(_hollow(call).transpose, _ints(call, 1)).shape,
-    "STRIDED_SLICE": lambda call: _strided(call, _hollow(call)).shape,
-    "SLICE": lambda call: _sliced(call, _hollow(call)).shape,
-    "CONCATENATION": _concatenated,
-    "PACK": lambda call: _along(
-        _by_numpy(np.expand_dims, _hollow(call), call.option("Axis")).shape, call.option("Axis"), len(call.operands)
-    ),
-    "UNPACK": lambda call: _along(call[0].shape, call.option("Axis")),
+    "RESHAPE": lambda call: shapes.reshaped(call[0].elements, _target(call)),
+    "SQUEEZE": lambda call: shapes.squeezed(call[0].shape, call.listed_option("SqueezeDims")),
+    "EXPAND_DIMS": lambda call: shapes.unsqueezed(call[0].shape, _ints(call, 1)),
+    "TRANSPOSE": lambda call: tuple(call[0].shape[index_in(len(call[0].shape), axis)] for axis in _ints(call, 1)),
+    "STRIDED_SLICE": lambda call: _strided(call)[0],
+    "SLICE": lambda call: _sliced(call)[0],
+    "CONCATENATION": lambda call: shapes.concatenated([part.shape for part in call.present()], call.option("Axis")),
+    "PACK": lambda call: shapes.unsqueezed(call[0].shape, [call.option("Axis")], len(call.operands)),
+    "UNPACK": lambda call: resized(call[0].shape, call.option("Axis")),
     "SPLIT": _split,
     "SPLIT_V": _split_unevenly,
     "PAD PADV2 MIRROR_PAD": _padded,
     "SPACE_TO_BATCH_ND": _space_to_batch,
     "BATCH_TO_SPACE_ND": _batch_to_space,
-    "DEPTH_TO_SPACE": lambda call: _rearranged(call, to_space=True),
-    "SPACE_TO_DEPTH": lambda call: _rearranged(call, to_space=False),
+    "DEPTH_TO_SPACE": _depth_to_space,
+    "SPACE_TO_DEPTH": partial(_depth_to_space, inverse=True),
     "TILE": lambda call: tuple(map(mul, call[0].shape, _ints(call, 1))),
     "BROADCAST_TO": lambda call: tuple(_ints(call, 1)),
-    "GATHER": lambda call: _along(call[0].shape, call.option("Axis"), *call[1].shape[call.option("BatchDims") :]),
+    "GATHER": lambda call: resized(call[0].shape, call.option("Axis"), *call[1].shape[call.option("BatchDims") :]),
     "GATHER_ND": lambda call: call[1].shape[:-1] + call[0].shape[call[1].shape[-1] :],
     "EMBEDDING_LOOKUP": lambda call: call[0].shape + call[1].shape[1:],
     "RANGE": _range,
 }
-_SHAPES = {name: rule for names, rule in _SHAPE_TABLE.items() for name in names.split()}
+_SHAPES = table(*_SHAPE_TABLE.items())
 
 
 def _all(call: Call) -> list[Numbers]:
     return [_numbers(call, position) for position in range(len(call.operands))]
 
 
-def _of_all(function: Any) -> Callable[[Call], Any]:
-    return lambda call: _by_numpy(function, *_all(call)[:2])
+def _evaluated(kind: str, call: Call) -> Numbers:
+    operands = [value.shape for value in call.present(0, 2)]
+    require(len(operands) == 2 and prod(shape := shapes.checked_broadcast(*operands)) == prod(call.shape))
+    return constants.evaluate(kind, shape, _all(call)[:2], operands)
 
 
-_ARITHMETIC: dict[str, Callable[[Call], Any]] = {
-    "SHAPE": lambda call: call[0].shape,
-    "RANK": lambda call: len(call[0].shape),
-    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "DEQUANTIZE", "CAST"), lambda call: _numbers(call, 0)),
-    "ADD": _of_all(np.add),
-    "SUB": _of_all(np.subtract),
-    "MUL": _of_all(np.multiply),
-    "DIV": _of_all(np.divide),
-    "FLOOR_DIV": _of_all(np.floor_divide),
-    "FLOOR_MOD": _of_all(np.mod),
-    "MAXIMUM": _of_all(np.maximum),
-    "MINIMUM": _of_all(np.minimum),
-    "STRIDED_SLICE": lambda call: _strided(call, _numbers(call, 0)),
-    "SLICE": lambda call: _sliced(call, _numbers(call, 0)),
-    "GATHER": lambda call: _by_numpy(_numbers(call, 0).take, _numbers(call, 1), call.option("Axis")),
-    "PACK": lambda call: _by_numpy(np.stack, _all(call), call.option("Axis")),
-    "CONCATENATION": lambda call: _by_numpy(np.concatenate, _all(call), call.option("Axis")),
-    "REDUCE_PROD": lambda call: _by_numpy(_numbers(call, 0).prod, tuple(_ints(call, 1))),
-}
+def _gathered(call: Call) -> Numbers:
+    shape, axis = call[0].shape, index_in(len(call[0].shape), call.option("Axis"))
+    return constants.pick(_numbers(call, 0), shape, {axis: [index_in(shape[axis], at) for at in _ints(call, 1)]})
+
+
+def _product(call: Call) -> Numbers:
+    shape, numbers = call[0].shape, _numbers(call, 0)
+    gone = {index_in(len(shape), axis) for axis in _ints(call, 1) if shape}
+    numbers = constants.pick(numbers, shape, {}, sorted(range(len(shape)), key=lambda axis: axis in gone))
+    run = prod(shape[axis] for axis in gone)
+    return [prod(numbers[at * run : (at + 1) * run]) for at in range(prod(call.shape))]
+
+
+_ARITHMETIC: dict[str, Callable[[Call], Numbers]] = table(
+    ("SHAPE", lambda call: list(call[0].shape)),
+    ("RANK", lambda call: [len(call[0].shape)]),
+    ("RESHAPE SQUEEZE EXPAND_DIMS DEQUANTIZE CAST", lambda call: _numbers(call, 0)),
+    *((name, partial(_evaluated, name.lower())) for name in ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM")),
+    ("FLOOR_DIV", partial(_evaluated, "floor_divide")),
+    ("FLOOR_MOD", partial(_evaluated, "remainder")),
+    ("STRIDED_SLICE", lambda call: constants.pick(_numbers(call, 0), call[0].shape, _strided(call)[1])),
+    ("SLICE", lambda call: constants.pick(_numbers(call, 0), call[0].shape, _sliced(call)[1])),
+    ("GATHER", _gathered),
+    ("PACK CONCATENATION", lambda call: constants.join(call.shape[: call.option("Axis")], *_all(call))),
+    ("REDUCE_PROD", _product),
+)
 
 
 def has_shape_rule(name: str) -> bool:
@@ -252,8 +249,8 @@ def has_shape_rule(name: str) -> bool:
 def output_shapes(name: str, call: Call) -> list[Shape]:
     if name not in _SHAPES:
         raise Unsettled
-    shapes = _SHAPES[name](call)
-    return shapes if isinstance(shapes, list) else [shapes] * len(call.results)
+    found = _SHAPES[name](call)
+    return found if isinstance(found, list) else [found] * len(call.results)
 
 
 def output_numbers(name: str, call: Call) -> Numbers | None:
@@ -261,8 +258,8 @@ def output_numbers(name: str, call: Call) -> Numbers | None:
     if name not in _ARITHMETIC or call.results[0].elements > MAX_NUMBERS:
         return None
     try:
-        with np.errstate(all="ignore"):
-            numbers: Numbers = _by_numpy(np.asarray(_ARITHMETIC[name](call)).reshape, call.shape)
-            return numbers.astype(int if call.dtype in ("int32", "int64") else numbers.dtype)
-    except Unsettled:
+        numbers = _ARITHMETIC[name](call) if call.results[0].elements else []
+        require(len(numbers) == call.results[0].elements)
+        return list(map(constants.as_int64, numbers)) if call.dtype in ("int32", "int64") else numbers
+    except (Unsettled, ArithmeticError, ValueError):  # the last two from a division by zero or a NaN
         return None

@@ -7,13 +7,15 @@ from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.doubts import Code
 from energy_profiler.ir.graph import ACTIVATION, LITERAL, PARAMETER, ROOT_LAYER, Graph, Move, Shape, Unknown, Value
 from energy_profiler.ir.inputs import Input
+from energy_profiler.lowering.constants import Numbers
+from energy_profiler.lowering.shapes import Mismatch
 from energy_profiler.readers.damage import Damaged, require
 from energy_profiler.readers.fed_weights import doubt_fed_weights
 from energy_profiler.readers.tflite.call import Call
-from energy_profiler.readers.tflite.model import Model, Numbers, Operator, checked
+from energy_profiler.readers.tflite.model import Model, Operator, checked
 from energy_profiler.readers.tflite.names import layer_names
 from energy_profiler.readers.tflite.rules import RULES
-from energy_profiler.readers.tflite.sizes import Rejected, Unsettled, has_shape_rule, output_numbers, output_shapes
+from energy_profiler.readers.tflite.sizes import Unsettled, has_shape_rule, output_numbers, output_shapes
 from energy_profiler.readers.tflite.validate import check_operator
 
 _RUN_SUBGRAPHS = ("WHILE", "IF", "CALL", "STABLEHLO", "REDUCE_WINDOW", "custom", "builtin")
@@ -46,7 +48,7 @@ class _Translator:
             start = len(builder.nodes)
             try:
                 self._run(op)
-            except Rejected:
+            except Mismatch:
                 raise ProfileError(
                     f"cannot take an input of this size, which layer {name[:80]!r} rejects; give another with --input"
                 ) from None
@@ -164,7 +166,7 @@ class _Translator:
         for shape, one in zip(shapes, (self._model.tensors[index] for index in op.outputs), strict=True):
             fixed = (axis for axis in range(len(shape)) if axis not in one.free)
             if len(shape) != len(one.shape) or any(shape[axis] != one.shape[axis] for axis in fixed):
-                raise Rejected
+                raise Mismatch
         call.results = [tensor(checked(shape), like.dtype) for shape, like in zip(shapes, call.results, strict=True)]
 
     def _lower(self, op: Operator, call: Call) -> Sequence[Value]:

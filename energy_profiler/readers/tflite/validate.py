@@ -1,5 +1,6 @@
 """Whether an operator has the operands and options that its rule counts on."""
 
+from energy_profiler.lowering import table
 from energy_profiler.readers.damage import require
 from energy_profiler.readers.tflite.model import Model, Operator
 from energy_profiler.readers.tflite.rules import RULES
@@ -8,9 +9,8 @@ ANY = -1
 SOME = -2  # any rank but 0
 
 # The rank of each operand that must be there, then that of the output. An operator not listed takes one operand.
-_RANKS = {
-    name: ranks
-    for names, ranks in {
+_RANKS: dict[str, tuple[int, ...]] = table(
+    *{
         "CONV_2D DEPTHWISE_CONV_2D": (4, 4, 4),
         "TRANSPOSE_CONV": (1, 4, 4, 4),
         "CONV_3D": (5, 5, 5),
@@ -37,8 +37,7 @@ _RANKS = {
         "VAR_HANDLE": (ANY,),
         "READ_VARIABLE": (ANY, ANY),
     }.items()
-    for name in names.split()
-}
+)
 _MANY_OUTPUTS = ("SPLIT", "SPLIT_V", "UNPACK", "TOPK_V2")
 _WITH_WEIGHTS = ("CONV", "FULLY_CONNECTED", "SVDF", "LSTM", "RNN")
 

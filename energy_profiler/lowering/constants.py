@@ -1,0 +1,67 @@
+"""Evaluates small constants, since a file computes sizes with ordinary operators. Plain lists spare importing NumPy."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import product
+from math import prod
+from typing import Any
+
+from energy_profiler.ir.graph import Shape
+
+Numbers = list[Any]  # in row-major order
+
+MAX_NUMBERS = 512  # shape arithmetic needs far fewer
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{kind: getattr(operator, kind) for kind in ("add", "sub", "mul", "neg", "abs", "eq", "lt", "le", "gt", "ge")},
+    **{kind: getattr(math, kind) for kind in ("floor", "ceil", "sqrt", "fmod", "pow", "log", "exp")},
+    "div": lambda a, b: a / b if isinstance(a, float) else abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "reciprocal": lambda a: 1 / a,
+    "round": round,
+    "sign": lambda a: (a > 0) - (a < 0),
+    "relu": lambda a: max(a, 0),
+    "maximum": max,
+    "minimum": min,
+    "clamp_min": max,
+    "clamp_max": min,
+    "clamp": lambda a, low, high: min(max(a, low), high),
+    "where": lambda condition, a, b: a if condition else b,
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "logical_xor": operator.xor,
+    "logical_not": operator.not_,
+}
+
+
+def evaluate(kind: str, shape: Shape, lists: Iterable[Numbers], shapes: Iterable[Shape]) -> Numbers:
+    """One of FUNCTIONS, on operands of ``shapes`` that broadcast to ``shape``."""
+    return list(map(FUNCTIONS[kind], *(spread(*operand, shape) for operand in zip(lists, shapes, strict=True))))
+
+
+def as_int64(number: float) -> int:
+    return (int(number) + 2**63) % 2**64 - 2**63
+
+
+def pick(numbers: Numbers, shape: Shape, indices: Mapping[int, Iterable[int]], order: Sequence[int] = ()) -> Numbers:
+    """The numbers at the given indices of some axes and at every index of the others, with axes in ``order``."""
+    offsets = [
+        [index * prod(shape[axis + 1 :]) for index in indices.get(axis, range(shape[axis]))]
+        for axis in order or range(len(shape))
+    ]
+    return [numbers[sum(offset)] for offset in product(*offsets)]
+
+
+def spread(numbers: Numbers, shape: Shape, to: Shape) -> Numbers:
+    """The numbers after broadcasting or tiling."""
+    shape = (1,) * (len(to) - len(shape)) + shape
+    return pick(numbers, shape, {axis: [i % shape[axis] for i in range(size)] for axis, size in enumerate(to)})
+
+
+def join(outer: Shape, *lists: Numbers) -> Numbers:
+    """Concatenate along the axis that follows the axes ``outer``."""
+    rows = prod(outer)
+    runs = [(numbers, len(numbers) // rows) for numbers in lists]
+    return [one for row in range(rows) for numbers, run in runs for one in numbers[row * run : (row + 1) * run]]

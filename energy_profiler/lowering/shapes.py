@@ -1,0 +1,154 @@
+"""Shape arithmetic for every format, and the limits on a tensor in a file."""
+
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from math import prod
+from typing import Any
+
+from msgspec import Struct
+
+from energy_profiler.ir.graph import Padding, Shape
+
+MAX_RANK = 64
+MAX_TENSOR_ELEMENTS = 2**56  # so that its bytes fit an int64 at any dtype
+
+
+class Mismatch(Exception):
+    """The operator cannot take these arguments."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Mismatch
+
+
+def within_limits(shape: Shape) -> bool:
+    return len(shape) <= MAX_RANK and min(shape, default=0) >= 0 and prod(filter(None, shape)) <= MAX_TENSOR_ELEMENTS
+
+
+def index_in(size: int, index: Any) -> int:
+    """An axis or a position, of which a negative one counts from the end."""
+    require(type(index) is int and -size <= index < size)
+    return int(index % size)
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """The largest size along each axis, whether or not the others are 1."""
+    columns = zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(0 if 0 in sizes else max(sizes) for sizes in columns)[::-1]
+
+
+def stretches(shape: Shape, result: Shape) -> bool:
+    """Whether ``shape`` can be an operand of a broadcast with this result."""
+    return all(size in (1, whole) for size, whole in zip(shape[::-1], result[::-1], strict=False))
+
+
+def checked_broadcast(*shapes: Shape) -> Shape:
+    result = broadcast(*shapes)
+    require(all(stretches(shape, result) for shape in shapes))
+    return result
+
+
+def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
+    """``shape`` with one axis replaced by any number of others."""
+    axis = index_in(len(shape), axis)
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def reshaped(elements: int, sizes: Sequence[int]) -> Shape:
+    """One of the sizes may be -1, for whatever is left."""
+    if -1 in sizes:
+        require(0 not in sizes and sizes.count(-1) == 1)
+        sizes = [elements // -prod(sizes) if size == -1 else size for size in sizes]
+    require(prod(sizes) == elements)
+    return tuple(sizes)
+
+
+def reduced(shape: Shape, axes: Iterable[int], keep: bool = False) -> Shape:
+    gone = {index_in(len(shape), axis) for axis in axes}
+    return tuple(1 if axis in gone else size for axis, size in enumerate(shape) if keep or axis not in gone)
+
+
+def squeezed(shape: Shape, axes: Sequence[int]) -> Shape:
+    """With no axes given, every axis of size 1 goes."""
+    return reshaped(prod(shape), reduced(shape, axes) if axes else [size for size in shape if size != 1])
+
+
+def unsqueezed(shape: Shape, axes: Sequence[int], size: int = 1) -> Shape:
+    sizes = list(shape)
+    for axis in sorted(index_in(len(shape) + len(axes), axis) for axis in axes):
+        sizes.insert(axis, size)
+    return tuple(sizes)
+
+
+def concatenated(shapes: Sequence[Shape], axis: int) -> Shape:
+    require(len({resized(shape, axis) for shape in shapes}) == 1)
+    return resized(shapes[0], axis, sum(shape[axis] for shape in shapes))
+
+
+def padded(shape: Shape, padding: Padding) -> Shape:
+    require(len(padding) == len(shape))
+    return tuple(size + before + after for size, (before, after) in zip(shape, padding, strict=True))
+
+
+def depth_to_space(channels: int, height: int, width: int, block: int, inverse: bool = False) -> Shape:
+    require(block > 0)
+    if inverse:
+        return reshaped(channels * height * width, (channels * block**2, height // block, width // block))
+    return reshaped(channels * height * width, (channels // block**2, height * block, width * block))
+
+
+class Window(Struct, frozen=True):
+    """The sliding window of a convolution or a pool. Every field and argument has an entry for each spatial axis."""
+
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    padding: Padding
+
+    @classmethod
+    def dense(cls, kernel: Shape, pad: int = 0) -> "Window":
+        return cls(kernel, (1,) * len(kernel), (1,) * len(kernel), ((pad, pad),) * len(kernel))
+
+    def output(self, sizes: Shape, ceil_mode: bool = False) -> Shape:
+        """How many positions it takes on an input of ``sizes``; less than 1 if it does not fit."""
+        positions = []
+        for size, taps, step, gap, (before, after) in zip(
+            sizes, self.kernel, self.stride, self.dilation, self.padding, strict=True
+        ):
+            room = size + before + after - gap * (taps - 1) - 1
+            # Rounding up adds no window that would start in the trailing padding.
+            positions.append(1 + (min(-(-room // step), (size + before - 1) // step) if ceil_mode else room // step))
+        return tuple(positions)
+
+    def transposed_output(self, sizes: Shape) -> Shape:
+        return tuple(reach - sum(pads) for reach, pads in zip(self._reach(sizes), self.padding, strict=True))
+
+    def same(self, sizes: Shape, odd_first: bool = False) -> "Window":
+        """With SAME padding, which gives ⌈size / stride⌉ positions. By default an odd element goes after."""
+        reaches = self._reach([-(-size // step) for size, step in zip(sizes, self.stride, strict=True)])
+        return self._split([max(reach - size, 0) for reach, size in zip(reaches, sizes, strict=True)], odd_first)
+
+    def cropped(self, sizes: Shape, outputs: Sequence[int], odd_first: bool = False) -> "Window":
+        """With the padding by which a transposed convolution of ``sizes`` gives ``outputs``."""
+        return self._split([reach - size for reach, size in zip(self._reach(sizes), outputs, strict=True)], odd_first)
+
+    def with_output_padding(self, extra: Shape) -> "Window":
+        """A transposed convolution's ``output_padding`` is that much less cropped from the end."""
+        padding = tuple((before, after - more) for (before, after), more in zip(self.padding, extra, strict=True))
+        return Window(self.kernel, self.stride, self.dilation, padding)
+
+    def _reach(self, positions: Sequence[int]) -> list[int]:
+        """The length that so many positions cover."""
+        axes = zip(positions, self.kernel, self.stride, self.dilation, strict=True)
+        return [(count - 1) * step + gap * (taps - 1) + 1 for count, taps, step, gap in axes]
+
+    def _split(self, totals: list[int], odd_first: bool) -> "Window":
+        padding = tuple((before := max(total + odd_first, 0) // 2, total - before) for total in totals)
+        return Window(self.kernel, self.stride, self.dilation, padding)
+
+
+def added(*paddings: Padding) -> Padding:
+    """One padding after another, on the last axes that they all cover."""
+    axes = zip(*map(reversed, paddings), strict=False)
+    return tuple((sum(before for before, _ in pads), sum(after for _, after in pads)) for pads in axes)[::-1]
