@@ -1,17 +1,28 @@
 """The rows of a sweep that no other row on the same target beats."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
+
+from msgspec.structs import fields
 
 from energy_profiler.ir.doubts import is_whole
 from energy_profiler.report import Totals
 
-COLUMNS = (
-    *("model", "input", "what_if", "hardware", "accuracy", "pareto"),
-    *Totals.__struct_fields__,
-    *("fits", "latency_low_s", "latency_high_s", "model_dtype", "deployed_dtype"),
-    *("input_source", "architecture", "guessed", "uncounted", "cautions", "doubts", "error"),
-)
+# Each column's name and type. A figure may also be None.
+FIGURES: dict[str, type] = {
+    **{field.name: float if float in (field.type, *get_args(field.type)) else int for field in fields(Totals)},
+    "fits": bool,
+    "latency_low_s": float,
+    "latency_high_s": float,
+}
+COLUMNS: dict[str, type] = {
+    **dict.fromkeys(("model", "input", "what_if", "hardware"), str),
+    "accuracy": float,
+    "pareto": bool,
+    **FIGURES,
+    **dict.fromkeys(("model_dtype", "deployed_dtype", "input_source", "architecture", "guessed"), str),
+    **dict.fromkeys(("uncounted", "cautions", "doubts", "error"), str),
+}
 
 # One model, at one input, with one what-if, on one target. It has the COLUMNS, and may have more for a layout.
 Row = dict[str, Any]

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from importlib import resources
@@ -20,6 +21,7 @@ from torch import nn
 import energy_profiler as ep
 from energy_profiler.cli.dispatch import run
 from energy_profiler.jobs.sweep import task
+from energy_profiler.report import Totals
 from energy_profiler.report.pareto import mark_fronts
 
 forks = pytest.mark.skipif(sys.platform != "linux", reason="workers are the default only where they can be forked")
@@ -121,14 +123,67 @@ def test_a_broken_executor_loses_nothing():
     assert list(frame.macs.fillna(-1)) == [8, -1, 16, 24, 32]
 
 
-def test_dask(cli):
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+NO_DASHBOARD = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
+
+
+@pytest.fixture
+def cluster():
     distributed = pytest.importorskip("distributed")
-    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    local["scheduler_kwargs"]["dashboard"] = False
-    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **local) as cluster:
-        status, out, _ = cli(*BOTH, "nowhere.pt", "--scheduler", cluster.scheduler_address, "--format", "csv")
-        assert list(ep.sweep(lambda: nn.Linear(8, 2), (1, 8), executor=cluster.scheduler_address).macs) == [16]
+    size = {"n_workers": 1, "threads_per_worker": 2}
+    with distributed.LocalCluster(**size, **LOOPBACK, scheduler_kwargs=NO_DASHBOARD) as cluster:
+        yield cluster
+
+
+def test_dask_by_address_or_client_until_the_cluster_closes(cli, cluster):
+    status, out, _ = cli(*BOTH, "nowhere.pt", "--scheduler", cluster.scheduler_address, "--format", "csv")
     assert (status, [row["macs"] for row in records(out)]) == (0, ["48", "24", ""])
+
+    def closing_midway():
+        yield from linears(1, 2, 3).items()
+        cluster.close()
+        yield from linears(4, 5).items()
+
+    with cluster.get_client() as client:
+        here = os.getpid()
+        assert list(ep.sweep(lambda: nn.Linear(8, 1 + (os.getpid() != here)), (1, 8), executor=client).macs) == [16]
+        assert list(ep.sweep(closing_midway(), (1, 8), executor=client, workers=1).macs) == [8, 16, 24, 32, 40]
+        assert list(ep.sweep(linears(1), (1, 8), executor=client).macs) == [8]
+
+
+def test_a_killed_dask_scheduler_loses_nothing():
+    pytest.importorskip("distributed")
+    code = f"""import distributed, time
+cluster = distributed.LocalCluster(n_workers=0, **{LOOPBACK}, scheduler_kwargs={NO_DASHBOARD})
+print(cluster.scheduler_address, flush=True)
+time.sleep(60)"""
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) as scheduler:
+
+        def killing_midway():
+            yield from linears(1, 2).items()
+            scheduler.kill()
+            yield from linears(3).items()
+
+        address, start = scheduler.stdout.readline().strip(), time.monotonic()
+        assert list(ep.sweep(killing_midway(), (1, 8), executor=address).macs) == [8, 16, 24]
+        assert time.monotonic() - start < 30
+
+
+def test_python_gets_the_commands_cautions(cli):
+    _, _, err = cli(*BOTH, "nowhere.pt", "--format", "csv")
+    cautions = ep.sweep([*BOTH[:2], "nowhere.pt"], "1x8").attrs["cautions"]
+    assert cautions
+    assert [f"warning: {line}" for line in cautions] == err.splitlines()
+
+
+def test_compare_and_sweep_agree_on_every_column_that_they_share(cli, capfd):
+    options = ["--hw", "stm32h747", "--dtype", "int8", "--format", "csv"]
+    swept = records(cli("net.py:pair", "--input", "1x8+1x4", *options)[1])
+    run(["compare", "net.py:pair", "--input", "1x8", "--input", "1x4", *options])
+    for ours, theirs in zip(swept, records(capfd.readouterr().out), strict=True):
+        shared = ours.keys() & theirs.keys() - {"model"}
+        assert shared > {"input", "input_source", "doubts", "latency_low_s", *Totals.__struct_fields__}
+        assert {key: ours[key] for key in shared} == {key: theirs[key] for key in shared}
 
 
 @settings(derandomize=True, max_examples=60, database=None)

@@ -8,8 +8,6 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.spec import HardwareSpec, Spec
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
     import pandas
     from matplotlib.figure import Figure
 
@@ -22,7 +20,7 @@ def sweep(
     what_if: Sequence[str] | str = (),
     dtype: Sequence[str] | str = (),
     accuracy: Any = None,
-    executor: "Executor | str | None" = None,
+    executor: Any = None,
     workers: int | None = None,
     **options: Any,
 ) -> "pandas.DataFrame":
@@ -35,13 +33,14 @@ def sweep(
         what_if: Each is tried alone, then all together, beside the unchanged model.
         dtype: Likewise, ``float16`` or ``int8``.
         accuracy: A CSV file, or a mapping from ``model``, ``(model, input)`` or ``(model, input, what_if)``.
-        executor: Any ``concurrent.futures.Executor``, or the address of a Dask scheduler.
+        executor: Any ``concurrent.futures.Executor``, a Dask ``Client``, or the address of a Dask scheduler.
         workers: How many processes to use, with 0 for none; or how many the executor has.
         options: Other keywords of ``profile``, such as ``arch`` and ``trust``, for every model.
     """
     import pandas
 
     from energy_profiler.jobs.sweep.run import make_plan, run_sweep
+    from energy_profiler.render.views.sweep_layout import cautions
     from energy_profiler.report.pareto import COLUMNS
 
     plan = make_plan(Spec(None, hw, inputs, what_if=what_if, dtype=dtype, **options))
@@ -49,8 +48,10 @@ def sweep(
     if interrupted:
         warnings.warn("the sweep was interrupted; these are the rows that had finished", stacklevel=2)
     # Typed from the start, or one failure would turn exact counts into floats.
-    frame = pandas.DataFrame({key: pandas.Series([row[key] for row in rows], dtype=_dtype(key)) for key in COLUMNS})
-    frame.attrs["interrupted"] = interrupted
+    dtypes: dict[str, Any] = {key: {int: "Int64", bool: "boolean"}.get(kind, kind) for key, kind in COLUMNS.items()}
+    dtypes["pareto"] = bool
+    frame = pandas.DataFrame({key: pandas.Series([row[key] for row in rows], dtype=dtypes[key]) for key in COLUMNS})
+    frame.attrs = {"interrupted": interrupted, "cautions": cautions(rows, interrupted)}
     return frame
 
 
@@ -66,11 +67,3 @@ def plot_sweep(frame: "pandas.DataFrame") -> "Figure":
     if all(row["error"] for row in rows):
         raise ProfileError("the sweep has no figures to plot; see its error column")
     return figure(layout(rows, frame.attrs.get("interrupted", False)))
-
-
-def _dtype(column: str) -> Any:
-    from energy_profiler.report import Totals
-
-    if column == "accuracy" or column.endswith(("_j", "_s")):
-        return float
-    return "Int64" if column in Totals.__struct_fields__ else {"pareto": bool, "fits": "boolean"}.get(column, str)

@@ -1,4 +1,4 @@
-"""Run tasks on this machine's cores.
+"""Workers on this machine's cores.
 
 A worker holds one task at a time, so its death names the culprit and costs no other result. The standard
 library's pools cannot say which task broke them, nor stop one that is running.
@@ -11,7 +11,8 @@ import pickle
 import signal
 import sys
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Collection
+from concurrent.futures import Future
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection, wait
@@ -38,30 +39,6 @@ def default_workers() -> int:
     return 0 if barred else cores()
 
 
-def run_locally(tasks: Iterable[Task], workers: int) -> Generator[Finished, None, None]:
-    pool = _Pool(workers)
-    spent: dict[str, float] = {}
-    try:
-        for task in tasks:
-            library = task.model.partition(":")[0] if isinstance(task.model, str) and is_library(task.model) else None
-            if library and (library not in spent or sum(spent.values()) < _SHORT_S):
-                start = time.perf_counter()
-                finished = task.run()
-                # The first of each library pays for its import, which later workers inherit.
-                spent[library] = spent[library] + time.perf_counter() - start if library in spent else 0
-                yield finished
-            elif workers and (packed := _packed(task)):
-                yield from pool.make_room()
-                pool.send(task, packed)
-            else:
-                yield task.run()
-            yield from pool.collect(timeout=0)
-        while pool.busy:
-            yield from pool.collect()
-    finally:
-        pool.close()
-
-
 def _packed(task: Task) -> bytes | None:
     """None for what must run here: copying a live module takes longer than recording it."""
     if not is_module(task.model):
@@ -70,37 +47,46 @@ def _packed(task: Task) -> bytes | None:
     return None
 
 
-class _Pool:
+class LocalWorkers:
+    """Up to ``size`` processes, started as they are needed. A task that gains nothing from one runs in ``submit``."""
+
     def __init__(self, size: int) -> None:
-        self._size = size
+        self._size, self.room = size, max(size, 1)
         self._processes: dict[Connection, Any] = {}
-        self.busy: dict[Connection, Task] = {}
+        self._busy: dict[Connection, tuple[Task, Future[Finished]]] = {}
+        self._spent: dict[str, float] = {}  # the seconds that each library's models have taken in this process
 
-    def make_room(self) -> Iterator[Finished]:
-        while len(self.busy) == self._size:
-            yield from self.collect()
+    def is_broken(self) -> bool:
+        return False
 
-    def send(self, task: Task, packed: bytes) -> None:
-        for pipe in [pipe for pipe in self._processes if pipe not in self.busy]:
-            if self._processes[pipe].is_alive():
-                break
-            self._stop(pipe)
+    def submit(self, task: Task) -> Future[Finished]:
+        future: Future[Finished] = Future()
+        library = task.model.partition(":")[0] if isinstance(task.model, str) and is_library(task.model) else None
+        if library and (library not in self._spent or sum(self._spent.values()) < _SHORT_S):
+            start = time.perf_counter()
+            future.set_result(task.run())
+            # The first of each library pays for its import, which later workers inherit.
+            self._spent[library] = self._spent[library] + time.perf_counter() - start if library in self._spent else 0
+        elif self._size and (packed := _packed(task)):
+            idle = (pipe for pipe, process in self._processes.items() if pipe not in self._busy and process.is_alive())
+            pipe = next(idle, None) or self._start(task)
+            self._busy[pipe] = task, future
+            with suppress(OSError):  # wait finds that it has died
+                pipe.send_bytes(packed)
         else:
-            pipe = self._start(task)
-        self.busy[pipe] = task
-        with suppress(OSError):  # collect finds that it has died
-            pipe.send_bytes(packed)
+            future.set_result(task.run())
+        return future
 
-    def collect(self, timeout: float = 1) -> Iterator[Finished]:
-        ready = wait(list(self.busy), timeout) if self.busy else []
+    def wait(self, _: Collection[Future[Finished]], seconds: float) -> None:
+        ready = wait(list(self._busy), seconds) if self._busy else []
         # A dead worker's own children may keep its pipe open.
-        for pipe in [pipe for pipe in self.busy if pipe in ready or not self._processes[pipe].is_alive()]:
-            task, finished = self.busy.pop(pipe), None
+        for pipe in [pipe for pipe in self._busy if pipe in ready or not self._processes[pipe].is_alive()]:
+            (task, future), finished = self._busy.pop(pipe), None
             with suppress(EOFError, OSError):
                 finished = pipe.recv() if pipe.poll() else None
-            yield finished or task.failed(_death(self._stop(pipe)))
+            future.set_result(finished or task.failed(_death(self._stop(pipe))))
 
-    def close(self) -> None:
+    def close(self, _: Collection[Future[Finished]]) -> None:
         for process in self._processes.values():
             process.kill()
         for pipe in list(self._processes):

@@ -1,81 +1,67 @@
-"""Run tasks on the user's executor, or on a Dask cluster."""
+"""Workers behind the user's executor, or on a Dask cluster."""
 
 import threading
-from collections.abc import Generator, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
-from contextlib import contextmanager
-from itertools import chain, islice
+from collections.abc import Collection
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from typing import Any
 
 from energy_profiler.errors import ProfileError, first_line
-from energy_profiler.jobs.sweep.local import default_workers, run_locally
-from energy_profiler.jobs.sweep.task import Finished, Task, reason
+from energy_profiler.jobs.sweep.task import Finished, Task
 
-_UNKNOWN_WORKERS = 32
+_UNKNOWN_WORKERS = 32  # also the least for a cluster, which may have yet to grow
 _CONNECT_S = 10
 # Opening a model changes sys.path and torch's global hooks, so the threads of a process take turns.
 _TURN = threading.Lock()
 
 
-def run_on(executor: Executor, tasks: Iterator[Task], workers: int | None) -> Generator[Finished, None, None]:
-    """At most two tasks a worker are in flight. The executor is left open."""
-    room = 2 * (workers or getattr(executor, "_max_workers", _UNKNOWN_WORKERS))
-    flying: dict[Future[Finished], Task] = {}
-    suspects: list[Task] = []
-    try:
-        while True:
-            # A dying worker takes innocent tasks with it, so each is tried again with nothing beside it.
-            while suspects and not flying:
-                future = _submit(executor, suspects[0])
-                if isinstance(error := _failure(future), BrokenExecutor):
-                    yield from run_locally(chain(suspects, tasks), default_workers())
-                    return
-                task = suspects.pop(0)
-                yield task.failed(f"its worker failed: {reason(error)}") if error else future.result()
-            for task in islice(tasks, 0 if suspects else room - len(flying)):
-                flying[_submit(executor, task)] = task
-            if not flying:
-                return
-            for future in wait(flying, return_when=FIRST_COMPLETED).done:
-                task = flying.pop(future)
-                if _failure(future):
-                    suspects.append(task)
-                else:
-                    yield future.result()
-    finally:
-        for future in flying:
+class ExecutorWorkers:
+    """An Executor, a Dask Client or a Dask scheduler's address. The user's own are left open."""
+
+    def __init__(self, given: Any, size: int | None) -> None:
+        self._own_client = _connect(given) if isinstance(given, str) else None
+        given = self._own_client or given
+        self._executor = given.get_executor(pure=False) if hasattr(given, "get_executor") else given
+        if not hasattr(self._executor, "submit"):
+            raise ProfileError("cannot use that executor; give an Executor, a Dask Client or a scheduler's address")
+        self._client, self._has_refused = getattr(self._executor, "_client", None), False
+        threads = sum(self._client.nthreads().values()) if self._client and not self.is_broken() else 0
+        self.room = 2 * (size or getattr(self._executor, "_max_workers", max(threads, _UNKNOWN_WORKERS)))
+
+    def is_broken(self) -> bool:
+        """A Dask client that has lost its scheduler refuses nothing, and its futures never finish."""
+        return self._has_refused or (self._client is not None and self._client.status != "running")
+
+    def submit(self, task: Task) -> Future[Finished]:
+        future: Future[Finished] = Future()
+        try:
+            future = self._executor.submit(_run_in_turn, task)
+        except Exception as error:
+            self._has_refused = isinstance(error, BrokenExecutor)
+            future.set_exception(error)
+        return future
+
+    def wait(self, futures: Collection[Future[Finished]], seconds: float) -> None:
+        wait(futures, seconds, FIRST_COMPLETED)
+
+    def close(self, unfinished: Collection[Future[Finished]]) -> None:
+        for future in () if self.is_broken() else unfinished:  # Dask would wait for its scheduler to agree
             future.cancel()
+        if self._own_client:
+            self._own_client.close()
 
 
-@contextmanager
-def dask_executor(address: str) -> Iterator[tuple[Executor, int]]:
-    """With the number of tasks that the cluster can run at once, allowing for one that has yet to grow."""
+def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
         raise ProfileError('a scheduler needs Dask; run pip install ".[dask]" in the energy-profiler folder') from None
     try:
-        client = Client(address, timeout=_CONNECT_S, set_as_default=False)
+        return Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ProfileError(
             f"cannot reach the Dask scheduler {address!r}: {first_line(error)}; "
             "give the address that it printed, as in tcp://HOST:8786"
         ) from error
-    with client:
-        yield client.get_executor(pure=False), max(sum(client.nthreads().values()), _UNKNOWN_WORKERS)
-
-
-def _submit(executor: Executor, task: Task) -> Future[Finished]:
-    try:
-        return executor.submit(_run_in_turn, task)
-    except Exception as error:
-        refused: Future[Finished] = Future()
-        refused.set_exception(error)
-        return refused
-
-
-def _failure(future: Future[Finished]) -> BaseException | None:
-    wait([future])
-    return ProfileError("the task was cancelled") if future.cancelled() else future.exception()
 
 
 def _run_in_turn(task: Task) -> Finished:

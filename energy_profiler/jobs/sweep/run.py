@@ -1,11 +1,10 @@
 """A sweep from start to finish, keeping every row whatever stops it."""
 
 import sys
-from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import Executor
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,14 +13,10 @@ from energy_profiler.jobs.compare import load_apart
 from energy_profiler.jobs.sweep import local, remote
 from energy_profiler.jobs.sweep.accuracy import Accuracies
 from energy_profiler.jobs.sweep.candidates import Candidate, candidates, sizes
+from energy_profiler.jobs.sweep.schedule import schedule
 from energy_profiler.jobs.sweep.task import Finished, Plan, Task, reason
 from energy_profiler.report.pareto import Row, mark_fronts
 from energy_profiler.spec import Spec
-
-
-class Outcome(NamedTuple):
-    rows: list[Row]
-    interrupted: bool
 
 
 def make_plan(spec: Spec, keeps_reports: bool = False) -> Plan:
@@ -30,7 +25,8 @@ def make_plan(spec: Spec, keeps_reports: bool = False) -> Plan:
     return Plan(replace(spec, inputs=None, hw=(), what_if=(), dtype=()), *crossed, str(Path.cwd()), keeps_reports)
 
 
-def run_sweep(models: Any, plan: Plan, accuracy: Any, executor: Executor | str | None, workers: int | None) -> Outcome:
+def run_sweep(models: Any, plan: Plan, accuracy: Any, executor: Any, workers: int | None) -> tuple[list[Row], bool]:
+    """The rows, and whether Ctrl-C cut them short."""
     if workers is not None and workers < 0:
         raise ProfileError(f"workers is {workers}; give 0 to stay in this process, or more")
     accuracies = Accuracies(accuracy, len(plan.sizes) > 1)
@@ -40,23 +36,18 @@ def run_sweep(models: Any, plan: Plan, accuracy: Any, executor: Executor | str |
     finished: list[Finished] = []
     interrupted = False
     try:
-        with ExitStack() as stack:
-            tasks = _tasks(named, plan, finished)
-            if isinstance(executor, str):
-                executor, threads = stack.enter_context(remote.dask_executor(executor))
-                workers = workers or threads
-            if executor is None:
-                results = local.run_locally(tasks, local.default_workers() if workers is None else workers)
-            else:
-                results = remote.run_on(executor, tasks, workers)
-            _gather(stack.enter_context(closing(results)), finished, total)
+        size = local.default_workers() if workers is None else workers
+        pool = local.LocalWorkers(size) if executor is None else remote.ExecutorWorkers(executor, workers)
+        with closing(schedule(_tasks(named, plan, finished), pool)) as results:
+            for result in _with_progress(results, total) if sys.stderr.isatty() else results:
+                finished.append(result)  # one at a time, since Ctrl-C may come between any two
     except KeyboardInterrupt:
         interrupted = True
     rows = [row for _, rows in sorted(finished, key=lambda each: each[0]) for row in rows]
     for row in rows:
         row["accuracy"] = accuracies.of(row)
     mark_fronts(rows)
-    return Outcome(rows, interrupted)
+    return rows, interrupted
 
 
 def _tasks(named: Iterable[Candidate], plan: Plan, finished: list[Finished]) -> Iterator[Task]:
@@ -67,11 +58,7 @@ def _tasks(named: Iterable[Candidate], plan: Plan, finished: list[Finished]) -> 
         finished.append(Task(sys.maxsize, "(the remaining models)", None, plan).failed(reason(error)))
 
 
-def _gather(results: Generator[Finished, None, None], finished: list[Finished], total: int | None) -> None:
-    if not sys.stderr.isatty():
-        for result in results:
-            finished.append(result)  # one at a time, since Ctrl-C may come between any two
-        return
+def _with_progress(results: Iterable[Finished], total: int | None) -> Iterator[Finished]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -88,5 +75,5 @@ def _gather(results: Generator[Finished, None, None], finished: list[Finished], 
     with bar:
         models = bar.add_task("Sweeping", total=total)
         for result in results:
-            finished.append(result)
+            yield result
             bar.update(models, advance=1, refresh=True)

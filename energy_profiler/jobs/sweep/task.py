@@ -9,19 +9,17 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict, astuple, replace
+from msgspec.structs import astuple, replace
 
 from energy_profiler.api import price_variant, trace
 from energy_profiler.cost.target import Hardware
 from energy_profiler.errors import ProfileError, explain, first_line
 from energy_profiler.ir.inputs import as_inputs
 from energy_profiler.render.views import headline
+from energy_profiler.render.views.records import blank_row, report_row
 from energy_profiler.report import Report
-from energy_profiler.report.pareto import COLUMNS, Row
+from energy_profiler.report.pareto import Row
 from energy_profiler.spec import Changes, Spec
-
-_BLANK: Row = dict.fromkeys(COLUMNS) | {"pareto": False}
-_BLANK |= dict.fromkeys(COLUMNS[COLUMNS.index("model_dtype") :], "")
 
 Finished = tuple[int, list[Row]]  # a task's number, and its rows
 
@@ -53,7 +51,7 @@ class Task(Struct, frozen=True):
         # The next candidate must be found even if this one changes the working directory.
         with chdir(self.plan.folder if os.path.isdir(self.plan.folder) else "."):  # noqa: PTH112
             try:
-                model = self.model() if is_factory(self.model) else self.model
+                model = self.model() if callable(self.model) and not is_module(self.model) else self.model
             except (Exception, SystemExit) as error:
                 return self.failed(reason(error))
             return self.number, [row for size in self.plan.sizes for row in self._rows(model, size)]
@@ -78,11 +76,7 @@ class Task(Struct, frozen=True):
     def _failures(self, size: Any, variants: Iterable[Changes], why: str) -> Iterator[Row]:
         known = {"model": self.name, "input": "+".join(map(headline.input_text, as_inputs(size))), "error": why}
         for changes, target in product(variants, self.plan.targets):
-            yield _BLANK | known | {"what_if": "+".join(changes + self.plan.spec.labels), "hardware": target.id}
-
-
-def is_factory(model: Any) -> bool:
-    return callable(model) and not is_module(model)
+            yield blank_row() | known | {"what_if": "+".join(changes + self.plan.spec.labels), "hardware": target.id}
 
 
 def is_module(model: Any) -> bool:
@@ -100,26 +94,4 @@ def _unpack(packed: bytes) -> Task:
 
 
 def _row(report: Report, keeps_report: bool) -> Row:
-    band = report.latency_estimate
-    return {
-        **_BLANK,
-        "model": report.model,
-        "input": "+".join(map(headline.input_text, report.inputs)),
-        "what_if": "+".join(report.what_if),
-        "hardware": report.hardware,
-        **asdict(report.totals),
-        "fits": report.fits,
-        "latency_low_s": band and band.low,
-        "latency_high_s": band and band.high,
-        "model_dtype": report.model_dtype,
-        "deployed_dtype": report.deployed_dtype,
-        "input_source": "+".join(given.source for given in report.inputs),
-        "architecture": report.architecture or "",
-        "guessed": " ".join(dict.fromkeys(report.guessed)),
-        "uncounted": " ".join(headline.uncounted_calls(report)),
-        "cautions": " | ".join(report.cautions),
-        "doubts": headline.doubt_codes(report),
-        "notes": [*map(headline.doubt_text, report.doubts), *report.caution_summaries],
-        "fit_word": headline.fit_word(report),
-        **({"report": msgspec.json.encode(report)} if keeps_report else {}),
-    }
+    return report_row(report) | ({"report": msgspec.json.encode(report)} if keeps_report else {})

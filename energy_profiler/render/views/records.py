@@ -1,6 +1,6 @@
 """Reports as flat records of raw SI numbers. What a headline would say goes in columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import asdict
 
@@ -8,18 +8,49 @@ from energy_profiler.ir.inputs import shape_text
 from energy_profiler.render.backends.spreadsheet import Record
 from energy_profiler.render.views import compare_layout, headline
 from energy_profiler.report import Report
+from energy_profiler.report.pareto import COLUMNS, FIGURES, Row
 
+_CONTEXT = ("input", "input_source", "deployed_dtype", "model_uncounted", "doubts")
 _DECISIONS = {
     "battery": ("life_s", "inference_share"),
     "sending": ("payload_bytes", "energy_j", "latency_s", "break_even_energy_bytes", "break_even_latency_bytes"),
 }
 
 
+def blank_row() -> Row:
+    return {name: "" if kind is str else None for name, kind in COLUMNS.items()} | {"pareto": False}
+
+
+def report_row(report: Report) -> Row:
+    """A whole report as one row. A sweep keeps all of its columns, and the other records pick theirs."""
+    band = report.latency_estimate
+    return blank_row() | {
+        "model": report.model,
+        "input": "+".join(map(headline.input_text, report.inputs)),
+        "what_if": "+".join(report.what_if),
+        "hardware": report.hardware,
+        **asdict(report.totals),
+        "fits": report.fits,
+        "latency_low_s": band and band.low,
+        "latency_high_s": band and band.high,
+        "model_dtype": report.model_dtype,
+        "deployed_dtype": report.deployed_dtype,
+        "input_source": "+".join(given.source for given in report.inputs),
+        "architecture": report.architecture or "",
+        "guessed": " ".join(dict.fromkeys(report.guessed)),
+        "uncounted": " ".join(headline.uncounted_calls(report)),
+        "cautions": " | ".join(report.cautions),
+        "doubts": headline.doubt_codes(report),
+        "notes": [*map(headline.doubt_text, report.doubts), *report.caution_summaries],  # these two are for layouts
+        "fit_word": headline.fit_word(report),
+    }
+
+
 def layer_records(reports: Sequence[Report]) -> list[Record]:
     records: list[Record] = []
     for report in reports:
         identity = _identity(report) if len(reports) > 1 else {}
-        context = _decisions(report, reports) | _context(report)
+        context = _decisions(report, reports) | _pick(report_row(report), _CONTEXT)
         for layer in report.layers:
             shape = None if layer.output_shape is None else shape_text(layer.output_shape)
             records.append(identity | asdict(layer) | {"output_shape": shape} | context)
@@ -29,12 +60,7 @@ def layer_records(reports: Sequence[Report]) -> list[Record]:
 def total_records(reports: Sequence[Report]) -> list[Record]:
     return [
         _identity(report)
-        | asdict(report.totals)
-        | {"fits": report.fits}
-        | {
-            f"latency_{end}_s": report.latency_estimate and getattr(report.latency_estimate, end)
-            for end in ("low", "high")
-        }
+        | _pick(row := report_row(report), FIGURES)
         | {
             f"{field.removesuffix('_j').removesuffix('_s').removesuffix('_bytes')}_saving": (
                 compare_layout.saving(group[0], report, field)
@@ -42,7 +68,7 @@ def total_records(reports: Sequence[Report]) -> list[Record]:
             for field in compare_layout.COSTS
         }
         | _decisions(report, reports)
-        | _context(report)
+        | _pick(row, _CONTEXT)
         for group in compare_layout.by_hardware(reports)
         for report in group
     ]
@@ -62,11 +88,6 @@ def _decisions(report: Report, reports: Sequence[Report]) -> dict[str, object]:
     }
 
 
-def _context(report: Report) -> dict[str, object]:
-    return {
-        "input": " ".join(map(headline.input_text, report.inputs)),
-        "input_source": " ".join(given.source for given in report.inputs),
-        "deployed_dtype": report.deployed_dtype,
-        "model_uncounted": " ".join(headline.uncounted_calls(report)),
-        "doubts": headline.doubt_codes(report),
-    }
+def _pick(row: Row, columns: Iterable[str]) -> dict[str, object]:
+    """Beside a layer's figures, ``model_uncounted`` says that it describes the whole model."""
+    return {name: row["uncounted" if name == "model_uncounted" else name] for name in columns}
