@@ -35,7 +35,8 @@ from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.readers import open_model
 
 # A model, and its --input where the architecture has no size of its own.
-Case = tuple[str, str | None]
+Given = str | list[str] | None
+Case = tuple[str, Given]
 
 # Its repository is gated, so the sweep writes the config itself.
 LLAMA_7B = {
@@ -48,6 +49,7 @@ LLAMA_7B = {
     "vocab_size": 32000,
     "dtype": "float16",
 }
+FIRST_TOKEN = "decoder_input_ids=1x1:int64"  # how much to decode is no part of an architecture
 SIZE_WORDS = ("zepto", "atto", "femto", "pico", "nano", "xxs", "tiny", "xs", "mini", "small", "medium", "base")
 
 # Contractions for which FlopCounterMode has no formula, with their MACs.
@@ -126,7 +128,7 @@ class Outcome:
         return f"{given:28} {self.macs:>19,} {self.seconds:6.2f} s  {self.verdict:9} {'; '.join(notes)}".rstrip()
 
 
-def check(spec: str, given: str | None = None) -> Outcome:
+def check(spec: str, given: Given = None) -> Outcome:
     opened = open_model(spec)
     module, needs_values = opened.module.eval(), ".detection." in type(opened.module).__module__
     inputs: Any = given or opened.inputs or None
@@ -188,8 +190,8 @@ def hugging_face_models(folder: Path) -> list[Case]:
     return [
         ("hf:google-bert/bert-base-uncased", "1x128"),
         ("hf:openai-community/gpt2", "1x128"),
-        ("hf:google-t5/t5-small", "1x128"),
-        ("hf:openai/whisper-tiny", None),
+        ("hf:google-t5/t5-small", ["1x128", FIRST_TOKEN]),
+        ("hf:openai/whisper-tiny", ["1x80x3000", FIRST_TOKEN]),
         ("hf:google/vit-base-patch16-224", None),
         ("hf:facebook/wav2vec2-base-960h", "1x16000"),
         (f"hf:{folder}", "1x128"),
