@@ -169,6 +169,8 @@ def prefixed(**parts):
         ({"model": NET, "head": HEAD}, True),
         ({"model": NET, "head": HEAD.state_dict()}, True),
         ({"model": NET, "gallery": torch.ones(400, 8)}, True),
+        ({"model": NET, "gallery": torch.ones(400, 8).numpy()}, True),
+        ({"model": NET, "rng": torch.ones(624).numpy(), "confusion": torch.ones(8, 8).numpy()}, False),
         ({"model": NET, "experts": [deepcopy(NET) for _ in range(20)]}, True),
         ({"model": NET, "a": {"b": {"c": {"d": {"e": HEAD}}}}}, True),
         ({"model": NET, "ema": HEAD}, True),

@@ -59,12 +59,20 @@ def _tensors(saved: SavedFile, root: Any, skipped: Any = None) -> Iterator[tuple
         if not isinstance(value, dict | list | tuple | Record) or id(value) in seen:
             continue
         seen.add(id(value))
-        if stored := stored_tensor(saved, value):
+        if stored := stored_tensor(saved, value) or _array(saved, value):
             yield place, name, stored
         elif "param_groups" not in entries(value) and (in_module or not TRAINING_STATE.search(name)):
             inner = place if in_module or value is root else (*place[:8], name)
             in_module = in_module or is_module(value)
             pending += [(inner, key, item, in_module) for key, item in reversed(_parts(value))]
+
+
+def _array(saved: SavedFile, value: Any) -> Stored | None:
+    """A NumPy array, of which only the shape matters here."""
+    match value:
+        case Record(state=(_, tuple(shape), *_)) if value.name.endswith(".multiarray._reconstruct"):
+            return Stored(shape, "", saved.path) if all(type(size) is int for size in shape) else None
+    return None
 
 
 def _parts(value: Any) -> list[tuple[str, Any]]:
