@@ -2,7 +2,7 @@
 
 from energy_profiler.api import profile, profile_each
 from energy_profiler.errors import ProfileError
-from energy_profiler.ir.graph import Work
+from energy_profiler.ir.work import Work
 from energy_profiler.jobs.sweep.frame import plot_sweep, sweep
 from energy_profiler.lowering.custom import Call
 from energy_profiler.report import Report

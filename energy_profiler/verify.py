@@ -18,7 +18,7 @@ from energy_profiler.capture.structure import map_tensors, tensors_in
 from energy_profiler.errors import first_line
 from energy_profiler.ir import count
 from energy_profiler.ir.builder import Builder
-from energy_profiler.ir.graph import ROOT_LAYER, Graph, Node, byte_size
+from energy_profiler.ir.graph import ROOT_LAYER, Graph, Node
 from energy_profiler.ir.inputs import Input
 from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.aten import operator, products
@@ -74,7 +74,7 @@ def recount(
 
 def _terms(node: Node) -> int:
     work = count.work(node)
-    return work.macs + work.adder_terms
+    return work.terms
 
 
 # Running fvcore.
@@ -85,7 +85,7 @@ def _bytes_to_run(module: nn.Module, graph: Graph) -> int:
     weights = sum(layer.size_bytes for layer in graph.layers.values())
     buffers = sum(buffer.nbytes for buffer in module.buffers() if not nn.parameter.is_lazy(buffer))
     operators = ({value.storage for value in node.inputs + node.outputs} for node in graph.nodes)
-    largest = max(sum(byte_size(v.elements, v.dtype) for v in values) for values in (graph.inputs, *operators))
+    largest = max(sum(v.size_bytes for v in values) for values in (graph.inputs, *operators))
     return weights + buffers + largest
 
 

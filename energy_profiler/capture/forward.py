@@ -30,7 +30,7 @@ from energy_profiler.capture.tracker import Tracker
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.ir.builder import Builder, TooLarge, tensor
 from energy_profiler.ir.doubts import Code
-from energy_profiler.ir.graph import ACTIVATION, FLOATS, PARAMETER, Contract, Graph, Node, Value
+from energy_profiler.ir.graph import ACTIVATION, PARAMETER, Contract, Graph, Node, Value
 from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.lowering.custom import Rules
 
@@ -170,7 +170,7 @@ class _Pass:
             for item in snapshot.plain_tensors(self._carried).values():
                 tracker.track(item)  # the middle of a queue is held without being read
             held = [value for value in tracker.found if value.role == ACTIVATION] if self._carried else []
-            graph = builder.finish(self._inputs + held, outputs + held)
+            graph = replace(builder.finish(self._inputs + held, outputs + held), state=tuple(held))
             if outputs and not graph.outputs and self._inputs:
                 builder.doubt(Code.LEFT_PYTORCH, _NO_PATH)
             may_differ = _has_written(builder, tracker) or snapshot.has_drawn() or any(map(self._matters, changes))
@@ -178,7 +178,9 @@ class _Pass:
                 exported = recorder.outside.exported_parameters
                 read = {id(item) for value, item in tracker.found.items() if value not in exported}
                 kept = self._call_again(recorder, changes, held) if may_differ else ()
-                graph = replace(graph, inputs=graph.inputs + kept, outputs=graph.outputs + kept)
+                graph = replace(
+                    graph, inputs=graph.inputs + kept, outputs=graph.outputs + kept, state=graph.state + kept
+                )
                 self.unread = list(layers.unread_parameters(tracker, read))
                 self.peeks = recorder.looks.peeks()
         made_up = ("Its weights hold no values, so the model was run on made-up ones.",)
@@ -222,7 +224,7 @@ class _Pass:
         layout = dense(given.shape, getattr(torch, given.dtype or "")) if isinstance(given, Input) else layout_of(given)
         value = tensor(layout.shape, dtype_name(layout.dtype))
         self._inputs.append(value)
-        if value.dtype in FLOATS and not self._with_values:
+        if value.dtype.is_float and not self._with_values:
             return phantom(value, layout)
         real.check_size(value.elements * layout.dtype.itemsize)
         self._tracker.bind(copy := real.input_copy(given), value)

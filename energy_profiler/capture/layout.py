@@ -9,7 +9,8 @@ from math import prod
 import torch
 from msgspec import Struct
 
-from energy_profiler.ir.graph import DTYPE_BITS, Shape
+from energy_profiler.ir.dtypes import DTYPES
+from energy_profiler.ir.graph import Shape
 
 _STRIDED = torch.strided
 
@@ -78,4 +79,4 @@ def dtype_name(dtype: torch.dtype) -> str:
     name = str(dtype).removeprefix("torch.").lstrip("qu").partition("_")[0]
     if name == "int4x2":
         return "int4"
-    return name if name in DTYPE_BITS else f"int{8 * dtype.itemsize}"
+    return name if name in DTYPES else f"int{8 * dtype.itemsize}"

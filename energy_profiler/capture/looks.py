@@ -12,7 +12,7 @@ from energy_profiler.capture.checks import Site, current_site
 from energy_profiler.capture.outside import Outside
 from energy_profiler.ir.builder import Builder, TooLarge
 from energy_profiler.ir.doubts import Code, Doubt
-from energy_profiler.ir.graph import ACTIVATION, BUFFER, FLOATS, LITERAL, Value
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, LITERAL, Value
 
 _MAX_VISITS = 64
 _TESTS = frozenset({"is_nonzero", "equal", "allclose"})
@@ -87,7 +87,7 @@ class Looks:
         for node in reversed(self._builder.nodes[: branch.position]):
             if not sources.isdisjoint(node.outputs):
                 sources.update(node.inputs)
-        return not any(value.dtype in FLOATS for value in sources)
+        return not any(value.dtype.is_float for value in sources)
 
 
 def _role_that_sizes(name: str, arguments: list[Any], role: int) -> int:

@@ -13,7 +13,7 @@ from energy_profiler.capture.checks import current_site
 from energy_profiler.capture.phantom import Track
 from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.doubts import Code
-from energy_profiler.ir.graph import ACTIVATION, BLANK, FLOATS, PARAMETER, Move, Unknown, Value
+from energy_profiler.ir.graph import ACTIVATION, BLANK, PARAMETER, Move, Unknown, Value
 from energy_profiler.lowering.aten import Operator, pointwise, products
 
 FROM_PYTHON = ("lift_fresh", "full", "new_full", "full_like", "scalar_tensor")
@@ -73,7 +73,7 @@ class Outside:
         if value.role == ACTIVATION:
             if value.elements > 1 or not current_site()[1]:
                 self._note_leaving("as a list, an array or bytes")
-                if value.dtype in FLOATS:
+                if value.dtype.is_float:
                     self._exported[value] = None
         elif value.role == PARAMETER:
             self.exported_parameters.add(value.storage)
@@ -82,7 +82,7 @@ class Outside:
 
     def from_python(self, like: Value) -> Value:
         """Once Python has seen an activation's values, a tensor that it makes may depend on them."""
-        if self._exported and like.dtype in FLOATS and like.elements > 1:
+        if self._exported and like.dtype.is_float and like.elements > 1:
             return self._unseen_work(like)
         return self._builder.emit(Move("copy"), (), like.shape, like.dtype, ACTIVATION)
 

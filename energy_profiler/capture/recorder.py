@@ -25,7 +25,7 @@ from energy_profiler.capture.state import Snapshot
 from energy_profiler.capture.tracker import Tracker
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import Builder, tensor
-from energy_profiler.ir.graph import ACTIVATION, BUFFER, FLOATS, LITERAL, PARAMETER, Value
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, LITERAL, PARAMETER, Value
 from energy_profiler.lowering import aten
 from energy_profiler.lowering.custom import Rules
 
@@ -356,7 +356,7 @@ def _reads_values(name: str, overload: str) -> bool:
 
 def _small(tracks: list[Track], role: int) -> bool:
     most = _MAX_REAL_TABLE if role <= BUFFER else _MAX_REAL_OPERAND
-    return all(track.value.elements <= most or track.value.dtype not in FLOATS for track in tracks)
+    return all(track.value.elements <= most or not track.value.dtype.is_float for track in tracks)
 
 
 def _may_grow(tracks: list[Track]) -> bool:

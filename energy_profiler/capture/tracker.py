@@ -14,6 +14,7 @@ from energy_profiler.capture import private
 from energy_profiler.capture.layout import Layout, dtype_name, layout_of
 from energy_profiler.capture.phantom import CPU, Phantom, Track
 from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.dtypes import DTYPES
 from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Value
 from energy_profiler.lowering.aten import Packed
 
@@ -71,7 +72,7 @@ class Tracker:
             role = PARAMETER
         else:
             role = PARAMETER if self._frozen and real.is_floating_point() and real.dim() else BUFFER
-        value = Value(layout.shape, dtype_name(layout.dtype), prod(layout.shape), role)
+        value = Value(layout.shape, DTYPES[dtype_name(layout.dtype)], prod(layout.shape), role)
         self.found[value] = real  # which keeps its id from being reused
         track = self._tracks[id(real)] = Track(value, layout, real.is_cpu)
         return track

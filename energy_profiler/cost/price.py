@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from energy_profiler.cost import confidence
+from energy_profiler.cost import confidence, revisions
 from energy_profiler.cost.layers import layer_costs
-from energy_profiler.cost.revisions import rules_for
 from energy_profiler.cost.target import Hardware
 from energy_profiler.cost.workload import layer_kind
 from energy_profiler.ir import count
 from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.ir.graph import Graph, Unknown
 from energy_profiler.ir.traced import Traced, guess_doubts
+from energy_profiler.ir.work import operations_in
 from energy_profiler.passes.dtypes import convert, network_dtypes
 from energy_profiler.passes.fuse import fuse
 from energy_profiler.passes.padding import fold_padding
@@ -31,7 +31,10 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         notes.append("RAM stands in for flash here, and the limit on activations is what the weights leave of it.")
     limits = ((totals.flash_bytes, flash_limit), (totals.peak_ram_bytes, ram_limit))
     verdicts = [needed <= limit for needed, limit in limits if limit is not None]
-    uncounted = Counter((node.op.kind, node.layer) for node in graph.nodes if type(node.op) is Unknown)
+    uncounted: Counter[tuple[str, str]] = Counter()
+    for node in graph.nodes:
+        if type(node.op) is Unknown:
+            uncounted[node.op.kind, node.layer] += node.repeats
     peak = max(layers, key=lambda layer: layer.live_ram_bytes, default=None)
     doubts = (
         *guess_doubts(traced.guessed, traced.inputs, traced.architecture),
@@ -46,14 +49,15 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         what_if=traced.what_if,
         guessed=traced.guessed,
         sleep_power_w=hardware.sleep_w,
-        covers_device=not hardware.energy_j,
+        covers_device=hardware.model.covers_device,
         hardware=hardware.id,
         hardware_name=f"{hardware.name}, {hardware.runtime}" if hardware.runtime else hardware.name,
         hardware_digest=hardware.digest,
-        rules=rules_for(hardware),
+        rules=len(revisions.REVISIONS),
+        revised_at=revisions.revised_at(graph, hardware),
         inputs=traced.inputs,
         model_dtype=model_dtype,
-        deployed_dtype=model_dtype if _supports(hardware, model_dtype) else hardware.dtype,
+        deployed_dtype=model_dtype if hardware.supports(model_dtype) else hardware.dtype,
         totals=totals,
         doubts=doubts,
         layers=layers,
@@ -72,7 +76,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     if not (accuracy := hardware.accuracy):
         return report
     kinds = set(filter(None, map(layer_kind, kernels)))
-    report = report.with_cautions(confidence.cautions(accuracy, totals.macs + totals.adder_terms, traced.batch, kinds))
+    report = report.with_cautions(confidence.cautions(accuracy, totals.terms, traced.batch, kinds))
     if not report.is_whole:  # the board's errors were measured on whole counts
         return report
     return replace(
@@ -86,16 +90,12 @@ def _conversion_doubts(traced: Traced, hardware: Hardware) -> Iterator[Doubt]:
     """An exported file is what ships, so only its user can say that it will be converted."""
     if not (others := traced.file_dtypes - {hardware.dtype}):
         return
-    if not all(_supports(hardware, dtype) for dtype in network_dtypes(traced.graph)):
+    if not all(hardware.supports(dtype) for dtype in network_dtypes(traced.graph)):
         yield Doubt(
             Code.CONVERTED_DTYPE,
             f"the file's {' and '.join(sorted(others))} tensors are priced as {hardware.dtype}, the target's dtype; "
             f"if it will be converted, say so with --dtype {hardware.dtype}",
         )
-
-
-def _supports(hardware: Hardware, dtype: str) -> bool:
-    return dtype == hardware.dtype or dtype in hardware.energy_j
 
 
 def on_hardware(graph: Graph, hardware: Hardware) -> tuple[str, Graph]:
@@ -107,7 +107,8 @@ def on_hardware(graph: Graph, hardware: Hardware) -> tuple[str, Graph]:
     if len(held) > 1:
         operations: Counter[str] = Counter()
         for node in graph.nodes:
-            operations[count.arithmetic_dtype(node)] += sum(count.operations(count.work(node)))
+            unit, times = count.unit_work(node)
+            operations[count.arithmetic_dtype(count.operands(node))] += operations_in(unit) * times
         model_dtype = max(sorted(held), key=lambda dtype: operations[dtype])
-    lacking = {dtype for dtype in held if not _supports(hardware, dtype)}
-    return model_dtype, convert(graph, lacking, hardware.dtype) if lacking else graph
+    lacking = {dtype for dtype in held if not hardware.supports(dtype)}
+    return str(model_dtype), convert(graph, lacking, hardware.dtype) if lacking else graph

@@ -1,58 +1,50 @@
 """Which revision of our rules gave each figure, so that nobody compares figures made by different rules."""
 
-from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.target import Hardware
-
-Targets = Callable[[Hardware], object]
-
-KINDS: dict[str, Targets] = {
-    "all": lambda hardware: True,
-    "operations": lambda hardware: hardware.energy_j,
-    "memories": lambda hardware: hardware.memories,
-    "cycles": lambda hardware: hardware.cycles and not hardware.latency_s,
-    "measured": lambda hardware: hardware.latency_s,
-}
+from energy_profiler.ir.graph import Graph, Reduce
+from energy_profiler.ir.work import OPERATIONS, PRODUCTS
 
 
 class Revision(NamedTuple):
-    targets: Targets
     figures: str  # fields of Totals, with spaces between. Those that are computed from them follow.
+    reaches: Callable[[Graph, Hardware], object]  # whether the rules before it could have priced this otherwise
 
 
-# Add a line for each change that gives an unchanged model another figure on an unchanged profile, as in
-#     Revision(KINDS["memories"], "memory_energy_j"),  # memories fill from the smallest up
-# A figure's revision is one more than the number of lines that reach it, so no line is ever removed.
-REVISIONS: list[Revision] = []
+def _times_terms_of_user_rules(graph: Graph, hardware: Hardware) -> bool:
+    works = (node.op.work for node in graph.nodes if type(node.op) is Reduce and node.op.kind == "custom")
+    return isinstance(hardware.model, MeasuredBoard) and any(work.terms for work in works)
 
-_OPERATIONS = {"mul", "add", "compare", "special"}
+
+# One line for each change that gave an unchanged model another figure on an unchanged profile. Reports store
+# positions in this list, so it only grows, at the end.
+REVISIONS = [
+    Revision("latency_s", _times_terms_of_user_rules),
+]
+
 _ENERGY_PARTS = {"mul_energy_j", "add_energy_j", "compute_energy_j"}
 
 
-def rules_for(hardware: Hardware) -> dict[str, int]:
-    """The revision of each figure that is past its first."""
-    lines = Counter(
-        figure
-        for revision in REVISIONS
-        if revision.targets(hardware)
-        for figure in _with_consequences(set(revision.figures.split()), hardware)
-    )
-    return {figure: 1 + lines[figure] for figure in sorted(lines)}
+def revised_at(graph: Graph, hardware: Hardware) -> dict[str, int]:
+    """For each figure that a revision reaches, the number of the last that does."""
+    return {
+        figure: number
+        for number, revision in enumerate(REVISIONS, 1)
+        if revision.reaches(graph, hardware)
+        for figure in sorted(_with_consequences(set(revision.figures.split()), hardware))
+    }
 
 
 def _with_consequences(figures: set[str], hardware: Hardware) -> set[str]:
-    if figures & {"macs", "adder_terms"}:
-        figures |= {"mul", "add"}
-    if figures & _OPERATIONS:
-        figures |= {"flops", "cycles", "latency_s", *_ENERGY_PARTS}
-    if "cycles" in figures and not hardware.latency_s:
+    for kind in figures & PRODUCTS.keys():
+        figures |= PRODUCTS[kind].operations.keys()
+    if figures & OPERATIONS.keys():
+        figures |= {"flops", "cycles", *_ENERGY_PARTS}
+    if "cycles" in figures:
         figures.add("latency_s")
-    if "latency_s" in figures and not hardware.energy_j:  # energy is then power × latency
-        figures |= _ENERGY_PARTS
-    if figures & _ENERGY_PARTS:
-        figures.add("compute_energy_j")
-    if figures & {"compute_energy_j", "memory_energy_j"}:
+    if figures & {"compute_energy_j", "memory_energy_j"} or ("latency_s" in figures and hardware.model.covers_device):
         figures.add("energy_j")
     return figures

@@ -1,30 +1,54 @@
-"""What a hardware profile says, in SI units."""
+"""What a hardware profile says, in SI units, and what a cost model must answer."""
+
+from collections.abc import Collection
+from typing import ClassVar, Protocol, Self
 
 from msgspec import Struct
 
-from energy_profiler.common.toml_table import Figure
-from energy_profiler.cost.workload import Workload
+from energy_profiler.common.toml_table import Figure, Table
+from energy_profiler.cost.planner import Activations
+from energy_profiler.cost.traffic import Traffic
+from energy_profiler.ir.graph import Node
+from energy_profiler.passes.fuse import Kernel
+
+PROFILE_DTYPES = ("float64", "float32", "float16", "bfloat16", "int32", "int16", "int8")
 
 
-class PerOperation(Struct, frozen=True):
-    add: float
-    mul: float
-    compare: float
-    special: float
+class Load(Struct, gc=False):
+    """What one layer asks of a target."""
+
+    model_weight_bytes: int  # of all the layers
+    nodes: list[Node]
+    kernels: list[tuple[Kernel, Traffic]]  # those that start in this layer
+    counts: dict[str, int]  # by the fields of Counts, where not zero
 
 
-class Memory(Struct, frozen=True):
-    name: str
-    size_bytes: int | None  # None: unbounded
-    energy_j_per_byte: float
+class Spent(Struct, frozen=True, kw_only=True, gc=False):
+    """A layer's energy and time. A figure that the cost model cannot give is None."""
+
+    compute_energy_j: float | None = None
+    memory_energy_j: float | None = None
+    energy_j: float | None = None
+    cycles: int | None = None
+    latency_s: float | None = None
+    mul_energy_j: float | None = None
+    add_energy_j: float | None = None
 
 
-class Activations(Struct, frozen=True):
-    """How a runtime lays activations out in RAM."""
+class CostModel(Protocol):
+    """How one kind of hardware turns work into energy and time. Each is a file in ``models/``."""
 
-    folds_padding: bool = True
-    overlap: float = 0.0  # the share of the smaller of a convolution's input and output that lies over the other
-    scratch_bytes: int = 0
+    tables: ClassVar[tuple[str, ...]]  # those of a profile that it reads. A profile with the first is of this kind.
+    covers_device: ClassVar[bool]  # whether its energy is a device's whole draw, not its operations' alone
+
+    @classmethod
+    def read(cls, file: Table, assumptions: list[str]) -> Self: ...
+
+    @property
+    def dtypes(self) -> Collection[str]:
+        """Those that it prices apart from the profile's own."""
+
+    def price(self, load: Load, hardware: "Hardware") -> Spent: ...
 
 
 class Accuracy(Struct, frozen=True):
@@ -47,19 +71,22 @@ class Hardware(Struct, frozen=True):
     runtime: str | None
     device_class: str | None
     dtype: str  # what a model is deployed in when the profile lacks the model's own dtype
-    energy_j: dict[str, PerOperation]  # by dtype; empty for a board priced by its power
-    cycles: PerOperation | None
-    cycle_s: float | None
+    model: CostModel
     power_w: float | None
     sleep_w: float | None
-    latency_s: Workload | None  # for one of each kind of work, on a measured board
     cache_bytes: int | None
     activations: Activations
     accuracy: Accuracy | None
-    memories: tuple[Memory, ...]  # smallest first
     flash_bytes: int | None
     ram_bytes: int | None
     figures: tuple[Figure, ...]
     sources: tuple[str, ...]  # those of the figures, as a report gives them
     assumptions: tuple[str, ...]
     digest: str = ""
+
+    def supports(self, dtype: str) -> bool:
+        return dtype == self.dtype or dtype in self.model.dtypes
+
+    def drawn_j(self, latency_s: float | None) -> float | None:
+        """What the device draws in that time."""
+        return latency_s * self.power_w if latency_s is not None and self.power_w else None

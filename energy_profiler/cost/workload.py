@@ -3,9 +3,11 @@
 from math import prod
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from energy_profiler.ir import count
-from energy_profiler.ir.graph import ACTIVATION, Contract
+from energy_profiler.ir.graph import ACTIVATION, Contract, Reduce
+from energy_profiler.ir.work import OPERATIONS
 from energy_profiler.passes.fuse import Kernel
 
 # Winograd's transforms pay for themselves only over this many input channels or more.
@@ -44,25 +46,31 @@ def workload(kernel: Kernel, traffic_bytes: int, cache_bytes: int | None) -> Wor
         "spilled_byte": traffic_bytes if cache_bytes and traffic_bytes > cache_bytes else 0,
     }
     op = head.op
-    if type(op) is Contract:
-        kind = _mac_kind(op)
-        amounts |= {kind: op.terms, "output_element": written}
+    work = op.work if type(op) is Reduce else count.NO_WORK
+    if type(op) is Contract or work.terms:
+        amounts["output_element"] = written
         amounts["weight_element"] = sum(value.stored_elements for value in kernel.reads if value.role < ACTIVATION)
-        if kind in ("conv3x3_mac", "conv_mac"):
-            amounts["patch_element"] = op.groups * op.rows * op.depth
     else:
         read = sum(value.stored_elements for value in kernel.reads if value.role == ACTIVATION)
-        amounts |= {"other_element": read + written, "other_operation": sum(count.operations(count.work(head)))}
-    return Workload(**amounts)
+        amounts["other_element"] = read + written
+    if type(op) is Contract:
+        amounts[kind := _mac_kind(op)] = op.terms
+        if kind in ("conv3x3_mac", "conv_mac"):
+            amounts["patch_element"] = op.groups * op.rows * op.depth
+    else:  # terms here are a user rule's, and are timed as those of a linear layer
+        unit, times = count.unit_work(replace(head, repeats=1))
+        amounts["pointwise_mac"] = work.terms
+        amounts["other_operation"] = times * sum(getattr(unit, operation) for operation in OPERATIONS)
+    return Workload(**{kind: amount * head.repeats for kind, amount in amounts.items()})
 
 
 def layer_kind(kernel: Kernel) -> str | None:
     """What a board's measurements must have included for its price of this operator to be trusted."""
-    head = kernel.nodes[0]
+    head = kernel.head
+    if count.unit_work(head)[0].adder_terms:
+        return "adder"
     if type(head.op) is not Contract:
         return None
-    if head.op.product == "l1":
-        return "adder"
     if head.op.kind == "matmul" and head.inputs[1].role == ACTIVATION:
         return "attention"
     if _mac_kind(head.op) == "depthwise_mac":

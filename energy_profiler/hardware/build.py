@@ -1,46 +1,34 @@
 """From a profile's tables to a Hardware."""
 
 import zlib
+from collections.abc import Collection
 from reprlib import repr as brief
 
 import msgspec
 
 from energy_profiler.common import units
 from energy_profiler.common.toml_table import COUNT, FLAG, PRICE, SHARE, TEXTS, Figure, Table
-from energy_profiler.cost.target import Accuracy, Activations, Hardware, Memory, PerOperation
-from energy_profiler.cost.workload import KINDS, Workload
+from energy_profiler.cost.models import COST_MODELS
+from energy_profiler.cost.models.board import MeasuredBoard
+from energy_profiler.cost.planner import Activations
+from energy_profiler.cost.target import PROFILE_DTYPES, Accuracy, CostModel, Hardware
+from energy_profiler.cost.workload import Workload
 from energy_profiler.errors import ProfileError, one_line, suggest
 
 SCHEMA = 1
 DEVICE_CLASSES = ("microcontroller", "application", "desktop", "gpu")
-DTYPES = ("float64", "float32", "float16", "bfloat16", "int32", "int16", "int8")
-# Three Newton steps and the final product make a division; a short polynomial for exp is much the same.
-MULS_PER_SPECIAL = 7
-
-_PICO = 1e12
+_COMMON_TABLES = ("sources", "power", "capacity", "activations", "accuracy")
+_MODEL_TABLES = tuple(dict.fromkeys(table for model in COST_MODELS for table in model.tables))
 
 
 def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
     """A profile that is about to be calibrated need not be ``whole``, and has no default dtype."""
     file.check_schema(SCHEMA)
-    sections = (
-        "sources",
-        "operations",
-        "memory",
-        "cycles",
-        "clock",
-        "power",
-        "capacity",
-        "latency",
-        "activations",
-        "accuracy",
-    )
-    file.allow(("schema", "name", "runtime", "class", "dtype", "notes", *sections))
+    file.allow(("schema", "name", "runtime", "class", "dtype", "notes", *_MODEL_TABLES, *_COMMON_TABLES))
     sources = file.table("sources")
     file.sources.update({name: sources.text(name) for name in sources.entries})
 
     assumptions = [one_line(note) for note in file.get("notes", TEXTS, [])]
-    operations = file.table("operations", DTYPES)
     capacity = file.table("capacity", ("flash_kib", "ram_kib", "cache_kib"))
     power = file.table("power", ("active_mw", "current_ma", "voltage_v", "sleep_mw"))
     hardware = Hardware(
@@ -49,15 +37,9 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
         runtime=file.text("runtime") if "runtime" in file else None,
         device_class=file.text("class") if "class" in file else None,
         dtype=file.text("dtype", "float32" if whole else ""),
-        energy_j={
-            dtype: _per_operation(operations, dtype, "_pj", "pJ", _PICO, assumptions) for dtype in operations.entries
-        },
-        memories=_memories(file.table("memory")),
-        cycles=_per_operation(file, "cycles", "", "cycles", 1, assumptions) if "cycles" in file else None,
-        cycle_s=_cycle_s(file) if "clock" in file else None,
+        model=_cost_model(file, whole, assumptions),
         power_w=_power_w(power),
         sleep_w=power.number("sleep_mw", "mW") / 1e3 if "sleep_mw" in power else None,
-        latency_s=_latency(file) if "latency" in file else None,
         cache_bytes=capacity.size_bytes("cache_kib"),
         activations=_activations(file),
         accuracy=_accuracy(file) if "accuracy" in file else None,
@@ -70,14 +52,41 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
     if hardware.device_class not in (None, *DEVICE_CLASSES):
         raise ProfileError(f"class is {brief(hardware.device_class)}; use one of {', '.join(DEVICE_CLASSES)}")
     if whole:
-        _check_whole(hardware)
-    elif hardware.energy_j or hardware.cycles:
-        raise ProfileError("it prices single operations, which a fit would replace; give -o another name")
-    if hardware.latency_s and any(f.assumed for f in hardware.figures if f.key == "power.active_mw"):
+        _check_dtype(hardware.dtype, hardware.model.dtypes)
+    if "latency" in file and any(f.assumed for f in hardware.figures if f.key == "power.active_mw"):
         assumptions.append(f"Power was not measured: energy assumes {units.si(hardware.power_w, 'W')}.")
-    if hardware.energy_j and hardware.power_w:
-        assumptions.append("Energy comes from the profile's [operations]; its [power] is not used.")
     return msgspec.structs.replace(hardware, assumptions=tuple(dict.fromkeys(assumptions)), digest=_digest(hardware))
+
+
+def _cost_model(file: Table, whole: bool, assumptions: list[str]) -> CostModel:
+    present = [name for name in _MODEL_TABLES if file.entries.get(name) not in (None, {})]
+    if not whole and not set(present) <= set(MeasuredBoard.tables):
+        raise ProfileError("it prices single operations, which a fit would replace; give -o another name")
+    kind = next((kind for kind in COST_MODELS if kind.tables[0] in present), None)
+    if kind is None:
+        if whole:
+            raise ProfileError(
+                "it gives neither energy nor latency; add [operations.float32] with add_pj and mul_pj, "
+                "or both [cycles] and [clock]"
+            )
+        return MeasuredBoard(Workload())
+    if stray := next((name for name in present if name not in kind.tables), None):
+        needed = " or ".join(f"[{other.tables[0]}]" for other in COST_MODELS if stray in other.tables[1:])
+        remedy = f"it needs {needed}" if needed else "a profile has one of the two"
+        raise ProfileError(f"[{stray}] is not priced beside [{kind.tables[0]}], as {remedy}; remove [{stray}]")
+    return kind.read(file, assumptions)
+
+
+def _check_dtype(dtype: str, priced: Collection[str]) -> None:
+    if dtype not in PROFILE_DTYPES:
+        raise ProfileError(
+            f"dtype is {brief(dtype)}; {suggest(dtype, PROFILE_DTYPES)}use one of {', '.join(PROFILE_DTYPES)}"
+        )
+    if priced and dtype not in priced:
+        raise ProfileError(
+            f"dtype is {dtype}, which has no prices; add [operations.{dtype}], "
+            f"or set dtype to one of {', '.join(priced)}"
+        )
 
 
 def _sources(figures: list[Figure]) -> tuple[str, ...]:
@@ -92,64 +101,11 @@ def _sources(figures: list[Figure]) -> tuple[str, ...]:
 
 def _digest(hardware: Hardware) -> str:
     """Of the numbers that reach a report's totals, however the file spells, orders or cites them."""
-    priced = ("operations.", "memory.", "cycles.", "clock.", "power.", "latency.", "activations.", "capacity.cache")
+    priced = (*_MODEL_TABLES, "power.", "activations.", "capacity.cache")
     numbers = sorted(
         (f.key, float(f.value)) for f in hardware.figures if f.key.startswith(priced) and "sleep" not in f.key
     )
     return f"{zlib.crc32(repr((hardware.dtype, hardware.activations.folds_padding, numbers)).encode()):08x}"
-
-
-def _per_operation(
-    parent: Table, name: str, suffix: str, unit: str, divisor: float, assumptions: list[str]
-) -> PerOperation:
-    table = parent.table(name, [operation + suffix for operation in PerOperation.__struct_fields__])
-
-    def price(operation: str) -> float:
-        return table.number(operation + suffix, unit, PRICE) / divisor
-
-    def price_or(operation: str, default: float, assumption: str) -> float:
-        if operation + suffix in table:
-            return price(operation)
-        assumptions.append(f"Where the profile gives no price, {assumption}.")
-        return default
-
-    add, mul = price("add"), price("mul")
-    return PerOperation(
-        add,
-        mul,
-        price_or("compare", add, "a comparison is assumed to cost one addition"),
-        price_or(
-            "special",
-            MULS_PER_SPECIAL * mul,
-            f"a special operation (divide, exp, sqrt) is assumed to cost {MULS_PER_SPECIAL} multiplications",
-        ),
-    )
-
-
-def _memories(tables: Table) -> tuple[Memory, ...]:
-    memories: list[Memory] = []
-    for position, name in enumerate(tables.entries, 1):
-        table = tables.table(name, ("size_kib", "access_pj", "access_bits"))
-        size, key = table.size_bytes("size_kib"), table.key("size_kib")
-        is_last = position == len(tables.entries)
-        if is_last and size is not None:
-            raise ProfileError(
-                f"{key} bounds the last memory, which must hold whatever is left; "
-                "remove it, or add a memory with no size after it"
-            )
-        if not is_last and size is None:
-            raise ProfileError(f"{key} is missing; add it, or move this memory to the end")
-        if memories and size is not None and size <= (memories[-1].size_bytes or 0):
-            raise ProfileError(f"{key} is no larger than the one before; list memories from small to large")
-        access_j = table.number("access_pj", "pJ", PRICE) / _PICO
-        memories.append(Memory(one_line(name), size, access_j * 8 / table.number("access_bits", "bits")))
-    return tuple(memories)
-
-
-def _cycle_s(file: Table) -> float:
-    clock = file.table("clock", ("frequency_mhz", "clocks_per_cycle"))
-    hertz = clock.number("frequency_mhz", "MHz") * 1e6
-    return (clock.number("clocks_per_cycle", "clocks") if "clocks_per_cycle" in clock else 1) / hertz
 
 
 def _power_w(power: Table) -> float | None:
@@ -159,11 +115,6 @@ def _power_w(power: Table) -> float | None:
             raise ProfileError("[power] has both active_mw and a current or voltage; keep one of the two")
         return power.number("active_mw", "mW") / 1e3
     return power.number("current_ma", "mA") * power.number("voltage_v", "V") / 1e3 if by_supply else None
-
-
-def _latency(file: Table) -> Workload:
-    table = file.table("latency", ("source", *(f"{kind}_ns" for kind in KINDS)))
-    return Workload(*(table.number(f"{kind}_ns", "ns", PRICE) / 1e9 for kind in KINDS))
 
 
 def _activations(file: Table) -> Activations:
@@ -186,28 +137,3 @@ def _accuracy(file: Table) -> Accuracy:
     return Accuracy(
         measurements, families, (ranges[0], ranges[1]), (ranges[2], ranges[3]), layers, *shares[: len(used)]
     )
-
-
-def _check_whole(hardware: Hardware) -> None:
-    """The rules that span tables."""
-    dtype, priced = hardware.dtype, hardware.energy_j
-    if dtype not in DTYPES:
-        raise ProfileError(f"dtype is {brief(dtype)}; {suggest(dtype, DTYPES)}use one of {', '.join(DTYPES)}")
-    if hardware.cycle_s and not hardware.cycles:
-        raise ProfileError("[clock] gives no latency without [cycles]; add [cycles] with add and mul")
-    if hardware.latency_s and (priced or hardware.cycles):
-        raise ProfileError("[latency] prices a whole board; remove it, or remove [operations] and [cycles]")
-    if not (priced or hardware.cycle_s or hardware.latency_s):
-        raise ProfileError(
-            "it gives neither energy nor latency; add [operations.float32] with add_pj and mul_pj, "
-            "or both [cycles] and [clock]"
-        )
-    if "int8" in priced and "int32" not in priced:
-        raise ProfileError("operations.int32 is missing; add it, since int8 products accumulate in int32")
-    if priced and dtype not in priced:
-        raise ProfileError(
-            f"dtype is {dtype}, which has no prices; add [operations.{dtype}], "
-            f"or set dtype to one of {', '.join(priced)}"
-        )
-    if hardware.memories and not priced:
-        raise ProfileError("[memory] is priced only beside [operations]; add [operations], or remove [memory]")

@@ -1,11 +1,13 @@
 """Assembles a Graph node by node."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.doubts import Code, Doubt
+from energy_profiler.ir.dtypes import DTYPES
 from energy_profiler.ir.graph import (
     ACTIVATION,
     LITERAL,
@@ -20,7 +22,6 @@ from energy_profiler.ir.graph import (
     Unknown,
     Value,
     View,
-    byte_size,
 )
 
 MAX_NODES = 1_000_000
@@ -34,7 +35,7 @@ class TooLarge(ProfileError):
 
 
 def tensor(shape: Shape, dtype: str, role: int = ACTIVATION) -> Value:
-    return Value(shape, dtype, prod(shape), role)
+    return Value(shape, DTYPES[dtype], prod(shape), role)
 
 
 class Builder:
@@ -43,6 +44,7 @@ class Builder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.layer = ROOT_LAYER  # where the next nodes belong
+        self.repeats = 1  # how many times they run
         self.layer_types: dict[str, str] = {}
         self.assumptions: dict[str, None] = {}
         self.doubts: dict[Doubt, None] = {}
@@ -53,7 +55,7 @@ class Builder:
 
     def add_parameter(self, layer: str, elements: int, dtype: str) -> None:
         count, size = self._parameters.get(layer, (0, 0))
-        self._parameters[layer] = (count + elements, size + byte_size(elements, dtype))
+        self._parameters[layer] = (count + elements, size + DTYPES[dtype].bytes_of(elements))
 
     def assume(self, sentence: str) -> None:
         self.assumptions[sentence] = None
@@ -66,21 +68,30 @@ class Builder:
         layer = layer or self.layer
         return "the model" if layer == ROOT_LAYER else f"layer {layer!r} ({self.layer_types[layer]})"
 
+    @contextmanager
+    def repeated(self, trips: int) -> Iterator[None]:
+        """What is emitted inside is the body of a loop."""
+        outer, self.repeats = self.repeats, self.repeats * trips
+        try:
+            yield
+        finally:
+            self.repeats = outer
+
     def emit(self, op: Op, inputs: tuple[Value, ...], shape: Shape, dtype: str, role: int = LITERAL) -> Value:
         """Add an operator with one output, whose role is at least ``role``."""
         for value in inputs:
             if value.role > role:
                 role = value.role
-        output = Value(shape, dtype, prod(shape), role)
+        output = Value(shape, DTYPES[dtype], prod(shape), role)
         if role == ACTIVATION:
-            self._append(Node(op, inputs, (output,), self.layer))
+            self._append(Node(op, inputs, (output,), self.layer, self.repeats))
         elif type(op) is Contract and role > LITERAL:
             self._offline_macs[self.layer] += op.terms
         return output
 
     def list_unseen(self, what: str) -> None:
         """List work that could not be watched."""
-        self._append(Node(Unknown(what), (), (), self.layer))
+        self._append(Node(Unknown(what), (), (), self.layer, self.repeats))
 
     def hold(self, layer: str, constants: tuple[Value, ...]) -> None:
         """Keep constants in flash that this inference does not read."""
@@ -91,13 +102,13 @@ class Builder:
         role = max((LITERAL, *(value.role for value in inputs)))
         outputs = tuple(tensor(value.shape, value.dtype, role) for value in like)
         if role == ACTIVATION:
-            self._append(Node(op, inputs, outputs, self.layer))
+            self._append(Node(op, inputs, outputs, self.layer, self.repeats))
         return outputs
 
     def view(self, source: Value, shape: Shape, op: View = RESHAPE, dtype: str | None = None) -> Value:
-        output = Value(shape, dtype or source.dtype, prod(shape), source.role, source.base or source)
+        output = Value(shape, DTYPES[dtype or source.dtype], prod(shape), source.role, source.base or source)
         if source.role == ACTIVATION:
-            self._append(Node(op, (source,), (output,), self.layer))
+            self._append(Node(op, (source,), (output,), self.layer, self.repeats))
         return output
 
     def permute(self, source: Value, order: Sequence[int]) -> Value:
@@ -163,4 +174,4 @@ def derived(shape: Shape, dtype: str, step: str, sources: Iterable[Value]) -> Va
         if source.role > role:
             role = source.role
         recipe = hash((recipe, source.recipe or id(source)))
-    return Value(shape, dtype, prod(shape), role, None, recipe)
+    return Value(shape, DTYPES[dtype], prod(shape), role, None, recipe)

@@ -1,33 +1,41 @@
-"""The arithmetic of each node, and the dtype it is done in."""
+"""The arithmetic of each node, and the dtypes that it is done in."""
 
-from energy_profiler.ir.graph import ACTIVATION, DTYPE_BITS, FLOATS, Contract, Map, Node, Reduce, Work
+from energy_profiler.ir.dtypes import DTYPES, DType
+from energy_profiler.ir.graph import ACTIVATION, Contract, Map, Node, Reduce
+from energy_profiler.ir.work import Operands, Work, one_term
 
 NO_WORK = Work()
 
 
-def work(node: Node) -> Work:
+def unit_work(node: Node) -> tuple[Work, int]:
+    """A piece of work, and how many times the node does it."""
     op = node.op
     if type(op) is Contract:
-        return Work(macs=op.terms) if op.product == "mul" else Work(adder_terms=op.terms)
+        return one_term(operands(node)), op.terms * node.repeats
     if type(op) is Map:
-        return op.work * node.outputs[0].elements
-    return op.work if type(op) is Reduce else NO_WORK
+        return op.work, node.outputs[0].elements * node.repeats
+    return op.work if type(op) is Reduce else NO_WORK, node.repeats
 
 
-def arithmetic_dtype(node: Node) -> str:
-    """Floats outrank quantised integers, which outrank indices and masks."""
+def work(node: Node) -> Work:
+    unit, times = unit_work(node)
+    return unit * times
+
+
+def operands(node: Node) -> Operands:
+    """Only a contraction's two can differ. Other operators convert theirs to one dtype."""
     if type(node.op) is Contract:
-        data = node.inputs[0].storage.dtype
-        if data in FLOATS:  # narrower weights are widened as they are read
-            return data
-        dtypes = {data, node.inputs[1].storage.dtype}
-    else:
-        dtypes = {(v.base or v).dtype for v in node.inputs + node.outputs if v.role == ACTIVATION}
-    if len(dtypes) == 1:
-        return dtypes.pop()
-    return max(dtypes, key=lambda d: (d in FLOATS, d == "int8", d != "bool", DTYPE_BITS[d], d), default="float32")
+        return Operands(node.inputs[0].storage.dtype, node.inputs[1].storage.dtype, node.op.product == "l1")
+    dtypes = {value.storage.dtype for value in node.inputs + node.outputs if value.role == ACTIVATION}
+    dtype = dtypes.pop() if len(dtypes) == 1 else max(dtypes, key=_rank, default=DTYPES["float32"])
+    return Operands(dtype, dtype)
 
 
-def operations(work: Work) -> tuple[int, int, int, int]:
-    """Multiplications, additions, comparisons and special functions."""
-    return work.mul + work.macs, work.add + work.macs + 2 * work.adder_terms, work.compare, work.special
+def arithmetic_dtype(term: Operands) -> DType:
+    """Weights that are narrower than float data are widened as they are read."""
+    return term.data if term.data.is_float else max(term.data, term.weight, key=_rank)
+
+
+def _rank(dtype: DType) -> tuple[bool, bool, bool, int, str]:
+    """Floats outrank quantised integers, which outrank indices and masks."""
+    return dtype.is_float, dtype == "int8", dtype != "bool", dtype.bits, dtype

@@ -8,6 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from energy_profiler.ir.doubts import Doubt
+from energy_profiler.ir.dtypes import DTYPES, DType
+from energy_profiler.ir.work import Work
 
 Shape = tuple[int, ...]
 Padding = tuple[tuple[int, int], ...]  # before and after, for each axis
@@ -21,34 +23,12 @@ BUFFER: Final = 2
 PARAMETER: Final = 3
 ACTIVATION: Final = 4  # depends on the input, so it is computed at every inference
 
-DTYPE_BITS = {
-    "complex128": 128,
-    "complex64": 64,
-    "float64": 64,
-    "float32": 32,
-    "float16": 16,
-    "bfloat16": 16,
-    "float8": 8,
-    "int64": 64,
-    "int32": 32,
-    "int16": 16,
-    "int8": 8,
-    "int4": 4,
-    "bool": 8,
-}
-FLOATS = frozenset(dtype for dtype in DTYPE_BITS if "float" in dtype or "complex" in dtype)
-REAL_FLOATS = FLOATS - {"complex64", "complex128"}
-
-
-def byte_size(elements: int, dtype: str) -> int:
-    return (elements * DTYPE_BITS[dtype] + 7) // 8
-
 
 class Value(Struct, frozen=True, eq=False, gc=False):
     """A tensor without its numbers."""
 
     shape: Shape
-    dtype: str  # a key of DTYPE_BITS; signedness does not change a cost
+    dtype: DType
     elements: int
     role: int
     base: "Value | None" = None  # the value whose memory this one is a view of
@@ -60,6 +40,10 @@ class Value(Struct, frozen=True, eq=False, gc=False):
         return self.base or self
 
     @property
+    def size_bytes(self) -> int:
+        return self.dtype.bytes_of(self.elements)
+
+    @property
     def stored_elements(self) -> int:
         """An expanded view holds no more numbers than the memory behind it."""
         return min(self.elements, self.base.elements) if self.base else self.elements
@@ -68,37 +52,6 @@ class Value(Struct, frozen=True, eq=False, gc=False):
     def identity(self) -> int:
         """Tells constants apart, so that one which is recomputed at every call is stored once."""
         return self.recipe or id(self)
-
-
-class Work(Struct, frozen=True, gc=False):
-    """Operation counts. ``mul`` and ``add`` are those beyond ``macs`` and ``adder_terms``."""
-
-    mul: int = 0
-    add: int = 0
-    compare: int = 0
-    special: int = 0
-    macs: int = 0
-    adder_terms: int = 0
-
-    def __add__(self, other: "Work") -> "Work":
-        return Work(
-            self.mul + other.mul,
-            self.add + other.add,
-            self.compare + other.compare,
-            self.special + other.special,
-            self.macs + other.macs,
-            self.adder_terms + other.adder_terms,
-        )
-
-    def __mul__(self, times: int) -> "Work":
-        return Work(
-            self.mul * times,
-            self.add * times,
-            self.compare * times,
-            self.special * times,
-            self.macs * times,
-            self.adder_terms * times,
-        )
 
 
 class Contract(Struct, frozen=True, gc=False):
@@ -179,6 +132,7 @@ class Node(Struct, frozen=True, gc=False):
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     layer: str
+    repeats: int = 1  # how many times it runs. A loop multiplies this, and is never unrolled.
 
 
 class LayerInfo(Struct, frozen=True, gc=False):
@@ -197,6 +151,7 @@ class Graph(Struct, frozen=True):
     layers: dict[str, LayerInfo]  # every layer that has work or parameters
     assumptions: tuple[str, ...] = ()
     doubts: tuple[Doubt, ...] = ()
+    state: tuple[Value, ...] = ()  # the inputs that the last inference left; their successors are among the outputs
 
     def readers(self) -> Counter[Value]:
         """How many times each piece of memory is read, the graph's outputs counting as one read."""
@@ -210,12 +165,13 @@ class Graph(Struct, frozen=True):
         def convert(value: Value) -> Value:
             if value not in changed:
                 base = convert(value.base) if value.base else None
-                dtype = base.dtype if base else dtype_of(value)
+                dtype = base.dtype if base else DTYPES[dtype_of(value)]
                 changed[value] = replace(value, dtype=dtype, base=base)
             return changed[value]
 
         def convert_all(values: tuple[Value, ...]) -> tuple[Value, ...]:
             return tuple(map(convert, values))
 
-        nodes = tuple(Node(n.op, convert_all(n.inputs), convert_all(n.outputs), n.layer) for n in self.nodes)
-        return replace(self, nodes=nodes, inputs=convert_all(self.inputs), outputs=convert_all(self.outputs))
+        nodes = tuple(replace(n, inputs=convert_all(n.inputs), outputs=convert_all(n.outputs)) for n in self.nodes)
+        inputs, outputs, state = map(convert_all, (self.inputs, self.outputs, self.state))
+        return replace(self, nodes=nodes, inputs=inputs, outputs=outputs, state=state)

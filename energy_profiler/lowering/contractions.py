@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from math import prod
 
 from energy_profiler.ir.builder import SELECT, Builder
-from energy_profiler.ir.graph import ACTIVATION, BLANK, FLOATS, LITERAL, PARAMETER, Contract, Map, Shape, Value, Work
+from energy_profiler.ir.graph import ACTIVATION, BLANK, LITERAL, PARAMETER, Contract, Map, Shape, Value
+from energy_profiler.ir.work import Work
 from energy_profiler.lowering import reductions
 from energy_profiler.lowering.elementwise import apply, elementwise
 from energy_profiler.lowering.shapes import Window, broadcast
@@ -26,7 +27,7 @@ def _contract(builder: Builder, op: Contract, inputs: tuple[Value, ...], shape: 
 
 def as_weights(builder: Builder, data: Value, weight: Value) -> Value:
     """A dynamically quantised layer converts its float input, and multiplies integers."""
-    if data.dtype in FLOATS and weight.dtype not in FLOATS:
+    if data.dtype.is_float and not weight.dtype.is_float:
         return elementwise(builder, "cast", data.shape, "int8", data)
     return data
 

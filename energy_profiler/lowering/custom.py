@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.ir.builder import Builder
-from energy_profiler.ir.graph import ACTIVATION, Node, Reduce, Value, View, Work
+from energy_profiler.ir.graph import ACTIVATION, Node, Reduce, Value, View
+from energy_profiler.ir.work import Work
 from energy_profiler.lowering.aten.rule import Results, values_in
 
 
@@ -63,7 +64,7 @@ class Rules:
         read += [value for value in values_in(args) if value.role == ACTIVATION and not inner]
         written = dict.fromkeys(value.storage for value in outputs if value.storage in made)
         builder.nodes[first:] = [
-            Node(Reduce("custom", work), tuple(dict.fromkeys(read)), tuple(written), builder.layer)
+            Node(Reduce("custom", work), tuple(dict.fromkeys(read)), tuple(written), builder.layer, builder.repeats)
         ]
 
 
@@ -85,4 +86,4 @@ def _work(rule: UserRule, subject: str, call: Call) -> Work:
         raise ProfileError(f"the rule for {subject} failed: {first_line(error)}; mend the rule") from error
     if not isinstance(work, Work) or not all(count >= 0 and count == int(count) for count in astuple(work)):
         raise ProfileError(f"the rule for {subject} returned {work!r}; return whole counts, as in Work(macs=100)")
-    return Work(*map(int, astuple(work)))
+    return Work(**{field: int(count) for field, count in asdict(work).items()})

@@ -3,7 +3,8 @@
 from typing import Any
 
 from energy_profiler.ir.builder import Builder
-from energy_profiler.ir.graph import Map, Shape, Value, Work
+from energy_profiler.ir.graph import Map, Shape, Value
+from energy_profiler.ir.work import Work
 
 FREE = Work()
 MUL = Work(mul=1)

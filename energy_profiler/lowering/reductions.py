@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from math import ceil, gcd, log2, prod
 
 from energy_profiler.ir.builder import Builder, derived
-from energy_profiler.ir.graph import ACTIVATION, Map, Move, Reduce, Shape, Value, Work
+from energy_profiler.ir.graph import ACTIVATION, Map, Move, Reduce, Shape, Value
+from energy_profiler.ir.work import Work
 from energy_profiler.lowering.elementwise import ADD, COMPARE, COSTS, FREE, MUL, SPECIAL, apply, power
 
 # Combining n elements takes n - 1 steps. Each entry is the kind, a step, and the finish of one result.

@@ -23,8 +23,8 @@ from energy_profiler.ir.graph import (
     Shape,
     Value,
     View,
-    Work,
 )
+from energy_profiler.ir.work import Work
 from energy_profiler.lowering.elementwise import FREE, MUL
 from energy_profiler.lowering.shapes import Window, added
 from energy_profiler.passes.l1_terms import Term, l1_terms
@@ -193,11 +193,12 @@ def _contraction(
     if op.kind == "conv":
         op = _with_padding(op, next(iter(adder.patches), adder.source), makers)
     inputs = (adder.source, *adder.weights, *adder.biases)
+    like = replace(nodes[steps[-1]], layer=adder.layer)
     if not adder.scaled:
-        return [Node(op, inputs, outputs, adder.layer)]
+        return [replace(like, op=op, inputs=inputs, outputs=outputs)]
     sums = tuple(replace(value) for value in outputs)
-    scaling = [Node(Map("mul", MUL), (a,), (b,), adder.layer) for a, b in zip(sums, outputs, strict=True)]
-    return [Node(op, inputs, sums, adder.layer), *scaling]
+    scaling = [replace(like, op=Map("mul", MUL), inputs=(a,), outputs=(b,)) for a, b in zip(sums, outputs, strict=True)]
+    return [replace(like, op=op, inputs=inputs, outputs=sums), *scaling]
 
 
 def _with_padding(op: Contract, patches: Value, makers: dict[Value, Node]) -> Contract:

@@ -45,7 +45,7 @@ def _shorter(node: Node, earlier: list[Node | None], readers: Counter[Value]) ->
             product = replace(node.outputs[0])
             return (
                 replace(node, inputs=(first.inputs[0], second.inputs[0]), outputs=(product,)),
-                Node(Map("mul", MUL), (product,), node.outputs, node.layer),
+                replace(node, op=Map("mul", MUL), inputs=(product,)),
             )
     elif type(node.op) is Map:
         # where(isnan(p), 0, p) after a softmax is how a softmax gives zeros for a row that is all masked.

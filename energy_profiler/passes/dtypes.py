@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from energy_profiler.ir.graph import ACTIVATION, FLOATS, REAL_FLOATS, Contract, Graph, Map, Node, Value
+from energy_profiler.ir.dtypes import FLOATS, REAL_FLOATS
+from energy_profiler.ir.graph import ACTIVATION, Contract, Graph, Map, Node, Value
 
 
 def network_dtypes(graph: Graph) -> frozenset[str]:
@@ -22,7 +23,7 @@ def apply_quantise_marks(graph: Graph) -> Graph:
         # An activation between a layer and its mark is part of the same integer kernel.
         if type(node.op) is Map and (dtype := marked.get(node.outputs[0])):
             for value in node.inputs:
-                if value.dtype in FLOATS and value.storage.dtype in FLOATS and readers[value.storage] <= 2:
+                if value.dtype.is_float and value.storage.dtype.is_float and readers[value.storage] <= 2:
                     marked.setdefault(value.storage, dtype)
     return graph.with_dtypes(lambda storage: marked.get(storage, storage.dtype))
 

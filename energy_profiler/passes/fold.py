@@ -7,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from energy_profiler.ir.builder import derived
-from energy_profiler.ir.graph import ACTIVATION, BUFFER, FLOATS, Contract, Graph, Map, Node, Value, View
+from energy_profiler.ir.dtypes import FLOATS
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, Contract, Graph, Map, Node, Value, View
 
 _SHIFTS = ("add", "sub", "affine")
 _SCALES = ("mul", "div", "affine")
@@ -37,7 +38,8 @@ def fold(graph: Graph) -> Graph:
         if type(op) is Map and op.kind in _STEPS and len(node.inputs) > 1:
             data = max(node.inputs, key=_ROLE)
             found = channels.get(data)
-            if found and readers[data.storage] == 1 and (constants := _folded_constants(op, node, data, found)):
+            is_private = found and readers[data.storage] == 1 and nodes[found.position].repeats == node.repeats
+            if found and is_private and (constants := _folded_constants(op, node, data, found)):
                 nodes[found.position] = _folded(nodes[found.position], node, constants, found.count)
                 channels[node.outputs[0]] = found
                 continue
@@ -99,4 +101,4 @@ def _folded(layer: Node, step: Node, constants: list[Value], count: int) -> Node
     if step.op.kind in _SHIFTS and ACTIVATION not in map(_ROLE, biases):
         biases = [derived((count,), dtype if dtype in FLOATS else "int32", "bias", biases + constants)]
     op = replace(op, biases=len(biases), has_folded_scale=op.has_folded_scale or scales)
-    return Node(op, (data, weight, *biases), step.outputs, layer.layer)
+    return replace(layer, op=op, inputs=(data, weight, *biases), outputs=step.outputs)

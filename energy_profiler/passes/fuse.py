@@ -19,6 +19,10 @@ class Kernel(Struct, frozen=True, gc=False):
     writes: tuple[Value, ...]
     in_place: bool  # whether it can write over an input
 
+    @property
+    def head(self) -> Node:
+        return self.nodes[0]
+
 
 def fuse(graph: Graph) -> list[Kernel]:
     """Each operator takes in the elementwise functions of its output that follow it.
@@ -71,6 +75,8 @@ def _end_of_run(nodes: tuple[Node, ...], start: int, rowwise: bool, readers: Cou
     for position in range(end, min(start + _LONGEST, len(nodes))):
         node = nodes[position]
         if not (type(node.op) is Map or (rowwise and _is_rowwise(node))) or node.outputs[0].elements > size:
+            break
+        if node.repeats != head.repeats:
             break
         joined = False
         for value in node.inputs:

@@ -41,7 +41,7 @@ def move_patch_functions(graph: Graph, term_steps: set[int]) -> Graph:
         origin, step = moved.get(position, (None, node))
         nodes.append(step if origin in chosen else node)
         if origin in chosen and type(node.op) is Map and node.outputs[0] in by_terms:
-            nodes.append(Node(Move("patches"), step.outputs, node.outputs, node.layer))
+            nodes.append(replace(node, op=Move("patches"), inputs=step.outputs))
     return _without_unread_copies(replace(graph, nodes=tuple(nodes))) if chosen else graph
 
 
@@ -73,10 +73,10 @@ def _on_sources(
             if type(op) is Map and output.elements == found.origin.elements:
                 result = tensor(found.source.shape, output.dtype)
                 patches[output], origins[output] = replace(found, source=result), found.origin
-                moved[position] = (found.origin, Node(op, inputs, (result,), node.layer))
+                moved[position] = (found.origin, replace(node, op=op, inputs=inputs, outputs=(result,)))
             elif type(op) is Reduce and output.elements == 1 and op.work == COMPARE * (first.elements - 1):
                 extreme = replace(op, work=COMPARE * (found.source.elements - 1))
-                moved[position] = (found.origin, Node(extreme, inputs, node.outputs, node.layer))
+                moved[position] = (found.origin, replace(node, op=extreme, inputs=inputs))
     return moved, origins
 
 

@@ -10,23 +10,13 @@ from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import derived, tensor
-from energy_profiler.ir.graph import (
-    ACTIVATION,
-    BUFFER,
-    FLOATS,
-    REAL_FLOATS,
-    Contract,
-    Graph,
-    Map,
-    Node,
-    Value,
-    byte_size,
-)
+from energy_profiler.ir.dtypes import DTYPES, FLOATS, REAL_FLOATS
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, Contract, Graph, Map, Node, Value
 from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.elementwise import COSTS
 from energy_profiler.passes.dtypes import biases_of, convert
 
-DTYPES = ("float32", "float16", "bfloat16", "int8")
+TARGET_DTYPES = ("float32", "float16", "bfloat16", "int8")
 _NORMS = ("affine", "normalise")
 
 
@@ -46,7 +36,7 @@ class _Rewrite:
             name = next((n for n in chain([node.layer], self._layers) if self._layers[n].params + elements >= 0), None)
             if name is not None:
                 info = self._layers[name]
-                size = max(info.size_bytes + byte_size(elements, dtype), 0)
+                size = max(info.size_bytes + DTYPES[dtype].bytes_of(elements), 0)
                 self._layers[name] = replace(info, params=info.params + elements, size_bytes=size)
 
     def add_normalised(self, node: Node, channels: int) -> None:
@@ -56,7 +46,7 @@ class _Rewrite:
         gains = tuple(derived((channels,), output.dtype, step, node.inputs[1:2]) for step in ("scale", "shift"))
         self.nodes += [
             replace(node, outputs=(raw,)),
-            Node(Map("affine", COSTS["affine"]), (raw, *gains), (output,), node.layer),
+            replace(node, op=Map("affine", COSTS["affine"]), inputs=(raw, *gains)),
         ]
 
     def finish(self) -> Graph:
@@ -122,6 +112,7 @@ def with_separable(graph: Graph) -> Graph:
             (data, filters),
             (filtered,),
             node.layer,
+            node.repeats,
         )
         ones = (1,) * len(op.kernel)
         if op.product == "l1":
@@ -143,10 +134,10 @@ def with_dtype(dtype: str, graph: Graph) -> Graph:
         for bias in biases_of(node, op)
         if not op.has_folded_scale and bias.role < ACTIVATION
     }
-    sizes = {name: byte_size(info.params, dtype) for name, info in graph.layers.items()}
+    sizes = {name: DTYPES[dtype].bytes_of(info.params) for name, info in graph.layers.items()}
     for bias, layer in stored_biases.items() if dtype == "int8" else ():
         if graph.layers[layer].params >= bias.elements:
-            sizes[layer] += byte_size(bias.elements, "int32") - bias.elements
+            sizes[layer] += DTYPES["int32"].bytes_of(bias.elements) - bias.elements
     layers = {name: replace(info, size_bytes=sizes[name]) for name, info in graph.layers.items()}
     converted = convert(graph, held, dtype)
     if dtype in FLOATS:  # a quantised model's biases were int32
@@ -159,7 +150,7 @@ def with_dtype(dtype: str, graph: Graph) -> Graph:
 _CHANGES: dict[str, Callable[[Graph], Graph]] = {
     "separable": with_separable,
     "adder": with_adders,
-    **{dtype: partial(with_dtype, dtype) for dtype in DTYPES},
+    **{dtype: partial(with_dtype, dtype) for dtype in TARGET_DTYPES},
 }
 
 
@@ -175,11 +166,11 @@ def combined(what_if: Sequence[str] | str = (), dtypes: Sequence[str] | str | No
         }
         for given in (what_if, dtypes)
     )
-    if unknown := sorted(kinds - set(DTYPES)):
-        raise ProfileError(f"cannot convert a model to {unknown[0]!r}; give --dtype one of {', '.join(DTYPES)}")
+    if unknown := sorted(kinds - set(TARGET_DTYPES)):
+        raise ProfileError(f"cannot convert a model to {unknown[0]!r}; give --dtype one of {', '.join(TARGET_DTYPES)}")
     if unknown := sorted(names - _CHANGES.keys()):
         raise ProfileError(f"unknown what-if {unknown[0]!r}; use adder, separable or separable+adder")
-    if len((names | kinds) & set(DTYPES)) > 1:
+    if len((names | kinds) & set(TARGET_DTYPES)) > 1:
         raise ProfileError(
             "a model has one dtype at a time; give one, or repeat --dtype in compare or sweep to see several"
         )
@@ -201,7 +192,7 @@ def apply(traced: Traced, changes: tuple[str, ...]) -> Traced:
     ]
     for name in changes:
         before, traced = traced.graph, traced.after(_CHANGES[name])
-        if name not in DTYPES and traced.graph.nodes == before.nodes:
+        if name not in TARGET_DTYPES and traced.graph.nodes == before.nodes:
             notes.append(f"The what-if {name} found no layer to change.")
     return replace(
         traced, graph=replace(traced.graph, assumptions=(*notes, *traced.graph.assumptions)), what_if=changes

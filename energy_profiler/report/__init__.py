@@ -11,6 +11,7 @@ from msgspec import Struct
 from energy_profiler.ir.doubts import Doubt, is_whole
 from energy_profiler.ir.inputs import Input
 from energy_profiler.ir.traced import Guess
+from energy_profiler.ir.work import Counts
 from energy_profiler.report.cautions import SUMMARIES, Caution
 
 if TYPE_CHECKING:
@@ -20,15 +21,9 @@ if TYPE_CHECKING:
 SCHEMA = 1
 
 
-class Cost(Struct, frozen=True, kw_only=True, gc=False):
-    """The figures that add up from layers to totals."""
+class Cost(Counts, frozen=True, kw_only=True):
+    """The figures that add up from layers to totals. The operations include those of the terms."""
 
-    macs: int
-    adder_terms: int
-    mul: int
-    add: int
-    compare: int
-    special: int
     flops: int
     params: int
     size_bytes: int
@@ -134,7 +129,8 @@ class Report(Struct, frozen=True, kw_only=True):
     hardware: str  # the profile's id
     hardware_name: str
     hardware_digest: str = ""  # changes when a number that prices a model does
-    rules: dict[str, int] = msgspec.field(default_factory=dict)  # the revision of each total that is past its first
+    rules: int = 0  # how many revisions our rules had been through
+    revised_at: dict[str, int] = msgspec.field(default_factory=dict)  # the last of those to reach each total here
     inputs: list[Input]
     model_dtype: str  # the dtype of most of the model's arithmetic
     deployed_dtype: str  # the dtype it was priced in

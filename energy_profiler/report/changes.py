@@ -31,4 +31,5 @@ def layer_changes(before: Report | None, after: Report, field: str) -> list[Chan
 
 def revised_figures(one: Report, other: Report) -> set[str]:
     """The fields of Totals that the two reports got by different rules."""
-    return {figure for figure, _ in one.rules.items() ^ other.rules.items()}
+    older, newer = sorted((one, other), key=lambda report: report.rules)
+    return {figure for figure, revision in newer.revised_at.items() if revision > older.rules}

@@ -10,7 +10,8 @@ from energy_profiler.ir.doubts import Code
 from energy_profiler.ir.inputs import shape_text
 from energy_profiler.report import Report
 from energy_profiler.report.changes import Change, layer_changes, revised_figures
-from energy_profiler.report.limits import METRICS, Accepted, Budget, Limit
+from energy_profiler.report.limits import Accepted, Budget, Limit
+from energy_profiler.report.metrics import METRICS
 
 Status = Literal["within", "over", "unknown"]
 EXIT_STATUS: dict[Status, int] = {"within": 0, "over": 1, "unknown": 2}

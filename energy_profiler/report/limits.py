@@ -1,37 +1,12 @@
 """What a budget can limit, and how a limit is written."""
 
 import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from energy_profiler.common import units
 from energy_profiler.common.quantities import parse_quantity
 from energy_profiler.errors import ProfileError, suggest
-
-
-class Metric(NamedTuple):
-    field: str  # of Totals
-    unit: str
-    show: Callable[[Any], str]
-
-
-def _whole(show: Callable[[int], str]) -> Callable[[float], str]:
-    return lambda value: show(int(value))
-
-
-METRICS = {
-    "energy": Metric("energy_j", "joule", units.joules),
-    "compute_energy": Metric("compute_energy_j", "joule", units.joules),
-    "latency": Metric("latency_s", "second", units.seconds),
-    "size": Metric("size_bytes", "byte", _whole(units.byte_size)),
-    "flash": Metric("flash_bytes", "byte", _whole(units.byte_size)),
-    "ram": Metric("peak_ram_bytes", "byte", _whole(units.byte_size)),
-    "macs": Metric("macs", "count", _whole(units.count)),
-    "mul": Metric("mul", "count", _whole(units.count)),
-    "params": Metric("params", "count", _whole(units.count)),
-}
+from energy_profiler.report.metrics import METRICS
 
 
 class Limit(Struct, frozen=True):

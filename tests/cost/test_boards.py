@@ -19,7 +19,7 @@ from energy_profiler.hardware import load_hardware, shipped_ids
 from energy_profiler.nn import Adder2d
 
 MEASURED = SHARED / "measured"
-BOARDS = [name for name in shipped_ids() if load_hardware(name).latency_s]
+BOARDS = [name for name in shipped_ids() if load_hardware(name).accuracy]
 
 
 def board(tmp_path, extra="", **prices_ns):

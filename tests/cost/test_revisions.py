@@ -5,21 +5,20 @@ Running this file adds the figures of new revisions and profiles to it, and neve
 """
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
-from folders import SAMPLES
 from msgspec.structs import asdict
 from torch import nn
 
 import energy_profiler as ep
 from energy_profiler.cli.dispatch import run
 from energy_profiler.cost import revisions
-from energy_profiler.cost.revisions import KINDS, Revision
-from energy_profiler.hardware import load_hardware
+from energy_profiler.cost.revisions import Revision
 from energy_profiler.report import Totals
 
-RECORD = SAMPLES / "figures.json"
+RECORD = Path(__file__).parents[1] / "samples" / "figures.json"
 TARGETS = ["45nm", "cc1010", "stm32h747", "esp32-s3", "rpi4"]
 
 
@@ -35,7 +34,7 @@ def present_figures():
     }
     return {
         f"{name} on {report.hardware} {report.hardware_digest}": {
-            f"{figure} {report.rules.get(figure, 1)}": value for figure, value in asdict(report.totals).items()
+            f"{figure} {report.revised_at.get(figure, 0) + 1}": value for figure, value in asdict(report.totals).items()
         }
         for name, (model, shape) in models.items()
         for report in ep.profile_each(model, shape, hw=TARGETS)
@@ -46,24 +45,23 @@ def test_no_figure_changes_under_one_revision():
     recorded = json.loads(RECORD.read_text())
     for case, figures in present_figures().items():
         for figure, value in figures.items():
-            assert figure in recorded.get(case, {}), f"{case}: {figure} is new; run python tests/test_revisions.py"
+            assert figure in recorded.get(case, {}), f"{case}: {figure} is new; run this file as a script"
             was = recorded[case][figure]
             assert value == (was and pytest.approx(was, rel=1e-9, abs=0)), f"{case}: {figure} moved; add to REVISIONS"
 
 
 def test_revisions_name_real_figures():
-    for target in TARGETS:
-        assert revisions.rules_for(load_hardware(target)).keys() <= set(Totals.__struct_fields__)
+    assert {figure for each in revisions.REVISIONS for figure in each.figures.split()} <= set(Totals.__struct_fields__)
 
 
 @pytest.mark.parametrize(
     ("kind", "figures", "stale"),
     [
-        ("memories", "memory_energy_j", {"45nm": "energy"}),
-        ("cycles", "cycles", {"45nm": "latency", "cc1010": "energy latency"}),
-        ("measured", "latency_s", {"stm32h747": "energy latency"}),
-        ("measured", "peak_ram_bytes", {"stm32h747": "ram"}),
-        ("all", "macs", dict.fromkeys(("45nm", "cc1010", "stm32h747"), "energy latency macs")),
+        ("Datapath", "memory_energy_j", {"45nm": "energy"}),
+        ("Datapath Processor", "cycles", {"45nm": "latency", "cc1010": "energy latency"}),
+        ("MeasuredBoard", "latency_s", {"stm32h747": "energy latency"}),
+        ("MeasuredBoard", "peak_ram_bytes", {"stm32h747": "ram"}),
+        ("Datapath MeasuredBoard", "macs", dict.fromkeys(("45nm", "stm32h747"), "energy latency macs")),
     ],
 )
 def test_only_limits_on_revised_figures_ask_for_an_update(tmp_path, monkeypatch, kind, figures, stale):
@@ -72,7 +70,8 @@ def test_only_limits_on_revised_figures_ask_for_an_update(tmp_path, monkeypatch,
     targets = ["45nm", "cc1010", "stm32h747"]
     update = ["check", "m.pt", "--baseline", "b.json", "--update", *(f"--hw={target}" for target in targets)]
     assert run(update) == 0
-    monkeypatch.setattr(revisions, "REVISIONS", [*revisions.REVISIONS, Revision(KINDS[kind], figures)])
+    added = Revision(figures, lambda graph, hardware: type(hardware.model).__name__ in kind)
+    monkeypatch.setattr(revisions, "REVISIONS", [*revisions.REVISIONS, added])
 
     def status(target, limit):
         return run(["check", "m.pt", "--baseline", "b.json", "--hw", target, "--max", limit])

@@ -6,12 +6,11 @@ from importlib import resources
 
 import pytest
 from folders import ROOT
-from msgspec.structs import astuple
 
 from energy_profiler.common.toml_table import Figure
+from energy_profiler.cost.models.prices import MULS_PER_SPECIAL
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import load_hardware, shipped_ids
-from energy_profiler.hardware.build import MULS_PER_SPECIAL
 
 CHIP = "[operations.float32]\nadd_pj = 1\nmul_pj = 4.5\n"
 BOARD = "[cycles]\nadd = 1\nmul = 2\n[clock]\nfrequency_mhz = 50\n"
@@ -62,7 +61,7 @@ def write(tmp_path):
 )
 def test_published_prices_in_joules(hardware_id, dtype, add_pj, mul_pj):
     expected = [pj * 1e-12 for pj in (add_pj, mul_pj, add_pj, MULS_PER_SPECIAL * mul_pj)]
-    assert list(astuple(load_hardware(hardware_id).energy_j[dtype])) == close(expected)
+    assert list(load_hardware(hardware_id).model.energy_j[dtype].values()) == close(expected)
 
 
 @pytest.mark.parametrize(
@@ -70,19 +69,18 @@ def test_published_prices_in_joules(hardware_id, dtype, add_pj, mul_pj):
 )
 def test_published_memories_per_byte(hardware_id, pj_per_64_bits):
     chip = load_hardware(hardware_id)
-    assert [level.size_bytes for level in chip.memories] == [2**13, 2**15, 2**20, None]
-    per_byte = [level.energy_j_per_byte for level in chip.memories]
+    assert [level.size_bytes for level in chip.model.memories] == [2**13, 2**15, 2**20, None]
+    per_byte = [level.energy_j_per_byte for level in chip.model.memories]
     assert per_byte == close([pj * 1e-12 / 8 for pj in pj_per_64_bits])
     assert (chip.dtype, chip.flash_bytes, chip.ram_bytes, chip.power_w) == ("float32", None, None, None)
 
 
 def test_cc1010():
     board = load_hardware("cc1010")
-    assert astuple(board.cycles) == (1, 5, 1, 5 * MULS_PER_SPECIAL)
-    assert board.cycle_s == close(4 / 14_745_600)
+    assert tuple(board.model.cycles.values()) == (1, 5, 1, 5 * MULS_PER_SPECIAL)
+    assert board.model.cycle_s == close(4 / 14_745_600)
     assert board.power_w == close(0.0148 * 3.3)
     assert (board.dtype, board.flash_bytes, board.ram_bytes) == ("int8", 32768, 2048)
-    assert (board.energy_j, board.memories) == ({}, ())
 
 
 def numbers_in(table, prefix=""):
@@ -121,8 +119,8 @@ def test_unknown_id_lists_the_choices(typed):
 def test_minimal_chip_gets_defaults_and_says_so(write):
     chip = load_hardware(write(CHIP))
     assert (chip.id, chip.name, chip.dtype) == ("mine", "mine", "float32")
-    assert list(astuple(chip.energy_j["float32"])) == close([1e-12, 4.5e-12, 1e-12, 31.5e-12])
-    assert (chip.cycles, chip.cycle_s, chip.memories) == (None, None, ())
+    assert list(chip.model.energy_j["float32"].values()) == close([1e-12, 4.5e-12, 1e-12, 31.5e-12])
+    assert (chip.model.timing, chip.model.memories) == (None, ())
     compare, special = chip.assumptions
     assert "comparison" in compare
     assert "7 multiplications" in special
@@ -130,14 +128,14 @@ def test_minimal_chip_gets_defaults_and_says_so(write):
 
 def test_given_prices_need_no_assumption(write):
     chip = load_hardware(write('notes = ["Measured."]\n' + CHIP + "compare_pj = 0\nspecial_pj = 20\n"))
-    assert list(astuple(chip.energy_j["float32"]))[2:] == close([0, 20e-12])
+    assert list(chip.model.energy_j["float32"].values())[2:] == close([0, 20e-12])
     assert chip.assumptions == ("Measured.",)
 
 
 def test_minimal_board(write):
     board = load_hardware(write(BOARD + POWER + "[capacity]\nram_kib = 0.5\n"))
-    assert astuple(board.cycles) == (1, 2, 1, 14)
-    assert [board.cycle_s, board.power_w] == close([20e-9, 0.03])
+    assert tuple(board.model.cycles.values()) == (1, 2, 1, 14)
+    assert [board.model.cycle_s, board.power_w] == close([20e-9, 0.03])
     assert (board.flash_bytes, board.ram_bytes) == (None, 512)
 
 
@@ -162,13 +160,13 @@ def test_figures_carry_their_provenance(write):
 
 def test_a_file_is_read_afresh(write):
     load_hardware(str(write(CHIP)))
-    assert load_hardware(str(write(CHIP.replace("4.5", "6")))).energy_j["float32"].mul == close(6e-12)
+    assert load_hardware(str(write(CHIP.replace("4.5", "6")))).model.energy_j["float32"]["mul"] == close(6e-12)
 
 
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
 def test_byte_order_mark_and_line_ends(write, newline):
     clean = load_hardware(write(CHIP))
-    assert load_hardware(write(CHIP.replace("\n", newline), "utf-8-sig")) == clean
+    assert repr(load_hardware(write(CHIP.replace("\n", newline), "utf-8-sig"))) == repr(clean)
 
 
 BAD_NUMBERS = ["-1", "nan", "inf", "-inf", "true", '"0.9"', "[1]", "1979-05-27", "1" + "0" * 400]
@@ -201,7 +199,7 @@ BAD_FILES = [
     (CHIP + "[clock]\nfrequency_mhz = 1", r"add \[cycles\]"),
     (BOARD.replace("50", "0"), "clock.frequency_mhz is 0"),
     (BOARD + "[power]\ncurrent_ma = 1", "power.voltage_v is missing"),
-    (BOARD + memory("dram"), r"\[memory\] is priced only"),
+    (BOARD + memory("dram"), r"\[memory\] is not priced beside"),
     (CHIP + memory("sram", 8), "memory.sram.size_kib bounds the last"),
     (CHIP + memory("dram") + memory("disk"), "memory.dram.size_kib is missing"),
     (CHIP + memory("big", 8) + memory("small", 4) + memory("dram"), "memory.small.size_kib is no larger"),
@@ -227,8 +225,8 @@ def test_unreadable_files(write, tmp_path):
 def test_documented_profiles_load(write):
     page = (ROOT / "docs" / "hardware.md").read_text("utf-8")
     chip, board = (load_hardware(write(text)) for text in re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
-    assert chip.energy_j["float32"].add == close(0.5e-12)
-    assert board.cycle_s == close(1 / 80e6)
+    assert chip.model.energy_j["float32"]["add"] == close(0.5e-12)
+    assert board.model.cycle_s == close(1 / 80e6)
 
 
 def test_loading_a_profile_does_not_import_torch():

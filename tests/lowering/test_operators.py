@@ -15,7 +15,8 @@ from torch.nn.utils.rnn import pack_padded_sequence
 import energy_profiler as ep
 from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.count import work
-from energy_profiler.ir.graph import ACTIVATION, Work
+from energy_profiler.ir.graph import ACTIVATION
+from energy_profiler.ir.work import Work
 from energy_profiler.lowering import aten
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)

@@ -60,3 +60,12 @@ def test_a_rule_for_a_module_leaves_the_work_of_its_forward_hook():
 def test_bad_rules(rules):
     with pytest.raises(ep.ProfileError, match="rule"):
         ep.profile(nn.ReLU(), (4,), rules=rules)
+
+
+@pytest.mark.parametrize("hw", ["45nm", "cc1010", "stm32h747", "rpi4"])
+def test_a_rule_s_macs_cost_what_a_layer_s_do(hw):
+    layer = nn.Linear(300, 200)
+    ruled = ep.profile(layer, (4, 300), hw=hw, rules={nn.Linear: lambda call: ep.Work(macs=4 * 300 * 200)})
+    plain = ep.profile(layer, (4, 300), hw=hw)
+    assert ruled.totals.latency_s == pytest.approx(plain.totals.latency_s)
+    assert ruled.totals.compute_energy_j == pytest.approx(plain.totals.compute_energy_j)

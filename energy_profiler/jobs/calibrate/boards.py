@@ -7,11 +7,15 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from energy_profiler.cost import memory
+from energy_profiler.cost.lifetimes import lifetimes
+from energy_profiler.cost.models.board import MeasuredBoard
+from energy_profiler.cost.planner import Activations
 from energy_profiler.cost.price import on_hardware
-from energy_profiler.cost.target import Accuracy, Activations, Hardware
+from energy_profiler.cost.target import Accuracy, Hardware
+from energy_profiler.cost.traffic import traffic_of
 from energy_profiler.cost.workload import Workload, layer_kind, workload
 from energy_profiler.errors import ProfileError
+from energy_profiler.ir import count
 from energy_profiler.ir.graph import Contract
 from energy_profiler.ir.traced import Traced
 from energy_profiler.jobs.calibrate import latency
@@ -70,19 +74,19 @@ class _Counts:
     """One model as one board runs it."""
 
     def __init__(self, traced: Traced, facts: Hardware) -> None:
-        self._graph = on_hardware(traced.graph, facts)[1]
-        self._kernels = fuse(self._graph)
-        footprints = memory.footprints(self._graph, self._kernels)
-        steps = zip(self._kernels, footprints, strict=True)
-        each = [astuple(workload(k, f.activation_traffic, facts.cache_bytes)) for k, f in steps]
+        graph = on_hardware(traced.graph, facts)[1]
+        self._kernels = fuse(graph)
+        self._lifetimes = lifetimes(graph, self._kernels)
+        steps = list(zip(self._kernels, traffic_of(self._kernels), strict=True))
+        each = [astuple(workload(kernel, traffic.activations, facts.cache_bytes)) for kernel, traffic in steps]
         self.amounts = np.sum([astuple(Workload()), *each], axis=0, dtype=float)
-        self.terms = sum(node.op.terms for node in self._graph.nodes if type(node.op) is Contract)
-        self.flash_bytes = sum(footprint.flash for footprint in footprints)
+        self.terms = sum(count.work(node).terms for node in graph.nodes if type(node.op) is Contract)
+        self.flash_bytes = sum(traffic.flash for _, traffic in steps)
         self.layers = set(filter(None, map(layer_kind, self._kernels)))
         self.batch = traced.batch
 
     def ram_bytes(self, overlap: float) -> int:
-        return memory.peak(self._graph, memory.footprints(self._graph, self._kernels, overlap))
+        return Activations(overlap=overlap).plan(self._kernels, self._lifetimes).peak_bytes
 
 
 def _samples(board: Board, counts: Sequence[_Counts]) -> latency.Samples:
@@ -138,7 +142,7 @@ def _finish(board: Board, counts: Sequence[_Counts], prices: Array | None, predi
     )
     hardware = replace(
         board.facts,
-        latency_s=Workload(*prices.tolist()),
+        model=MeasuredBoard(Workload(*prices.tolist())),
         power_w=board.facts.power_w if np.isnan(joules).all() else power(~np.isnan(joules)),
         activations=best_layout(~np.isnan(ram)) if layouts else board.facts.activations,
         accuracy=accuracy,

@@ -8,6 +8,7 @@ import numpy as np
 import tomlkit
 from msgspec.structs import asdict
 
+from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.hardware.build import SCHEMA
 from energy_profiler.jobs.calibrate.boards import Fitted
 
@@ -17,7 +18,7 @@ _SOURCE = "measured"
 def with_fit(text: str, fitted: Fitted, citation: str) -> str:
     """``citation`` names the measurements, unless the text already does."""
     hardware, accuracy = fitted.hardware, fitted.hardware.accuracy
-    assert hardware.latency_s and accuracy
+    assert isinstance(hardware.model, MeasuredBoard) and accuracy
     document: Any = tomlkit.parse(text)
     document.setdefault("schema", SCHEMA)
     document.setdefault("name", hardware.name)
@@ -45,7 +46,7 @@ def with_fit(text: str, fitted: Fitted, citation: str) -> str:
     if not layout.folds_padding:
         document.setdefault("activations", {})["folds_padding"] = False
 
-    prices = {f"{kind}_ns": _rounded(seconds * 1e9) for kind, seconds in asdict(hardware.latency_s).items()}
+    prices = {f"{kind}_ns": _rounded(seconds * 1e9) for kind, seconds in asdict(hardware.model.seconds).items()}
     errors = {
         "latency_error": accuracy.latency_error,
         "latency_band": accuracy.latency_band,

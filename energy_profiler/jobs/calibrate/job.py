@@ -8,12 +8,12 @@ from typing import Any
 from msgspec.structs import astuple, replace
 
 from energy_profiler import api
+from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.price import price
-from energy_profiler.cost.target import Hardware
+from energy_profiler.cost.target import PROFILE_DTYPES, Hardware
 from energy_profiler.cost.workload import Workload
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import load_facts, load_hardware, shipped_ids
-from energy_profiler.hardware.build import DTYPES
 from energy_profiler.ir.doubts import PREMISES
 from energy_profiler.ir.graph import Unknown
 from energy_profiler.ir.traced import Traced
@@ -75,19 +75,17 @@ def fit_one(
 ) -> Fitted:
     """A board that starts from ``like``, or else from the shipped profiles of its class."""
     facts, start = load_facts(path), load_hardware(like) if like else None
-    if start and not start.latency_s:
+    if start and not _prices(start):
         raise ProfileError(f"{start.id} is not a measured board; give --like one of {', '.join(_measured_ids())}")
     reports = [price(model, load_hardware("45nm")) for model in models]
-    speed = median(
-        (r.totals.macs + r.totals.adder_terms) / m.latency_s for r, m in zip(reports, measurements, strict=True)
-    )
+    speed = median(r.totals.terms / m.latency_s for r, m in zip(reports, measurements, strict=True))
     dtypes = {dtype} if dtype else {row.dtype for row in measurements if row.dtype}
     known = facts.dtype or (start and start.dtype)
     dtypes = dtypes or ({known} if known else {report.model_dtype for report in reports})
-    if len(dtypes) > 1 or not dtypes <= set(DTYPES):
+    if len(dtypes) > 1 or not dtypes <= set(PROFILE_DTYPES):
         raise ProfileError(
             f"a profile is for one dtype, but got {' and '.join(sorted(dtypes))}; "
-            f"give --dtype with the one that the board ran in: {', '.join(DTYPES)}"
+            f"give --dtype with the one that the board ran in: {', '.join(PROFILE_DTYPES)}"
         )
     if start:
         facts = replace(facts, cache_bytes=facts.cache_bytes or start.cache_bytes)
@@ -95,7 +93,7 @@ def fit_one(
             facts = replace(facts, activations=start.activations)
     device_class = facts.device_class or (start and start.device_class) or class_by_speed(speed)
     board = Board(_of_class(replace(facts, dtype=dtypes.pop()), device_class), measurements, models)
-    return calibrate([board], (start and start.latency_s) or _shipped_prior(device_class), prior_is_fitted=True)[0]
+    return calibrate([board], (start and _prices(start)) or _shipped_prior(device_class), prior_is_fitted=True)[0]
 
 
 def fit_folder(measurements: Sequence[Measurement], models: Sequence[Traced], folder: Path) -> list[Fitted]:
@@ -120,11 +118,15 @@ def _of_class(facts: Hardware, device_class: str) -> Hardware:
     return replace(facts, device_class=device_class, cache_bytes=facts.cache_bytes or (cache_kib and 1024 * cache_kib))
 
 
+def _prices(board: Hardware) -> Workload | None:
+    return board.model.seconds if isinstance(board.model, MeasuredBoard) else None
+
+
 def _measured_ids() -> list[str]:
-    return [name for name in shipped_ids() if load_hardware(name).latency_s]
+    return [name for name in shipped_ids() if _prices(load_hardware(name))]
 
 
 def _shipped_prior(device_class: str) -> Workload:
     boards = [board for board in map(load_hardware, _measured_ids()) if board.device_class == device_class]
-    prices = [astuple(board.latency_s) for board in boards if board.latency_s]
+    prices = list(map(astuple, filter(None, map(_prices, boards))))
     return Workload(*map(geometric_mean, zip(*prices, strict=True)))

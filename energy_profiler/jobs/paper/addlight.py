@@ -6,8 +6,7 @@ from typing import NamedTuple
 from energy_profiler.api import profile, profile_each
 from energy_profiler.common import units
 from energy_profiler.errors import ProfileError
-from energy_profiler.ir.count import operations
-from energy_profiler.ir.graph import Work
+from energy_profiler.ir.work import Work, in_full
 from energy_profiler.jobs.paper.figures import (
     GIGA,
     MIB,
@@ -146,7 +145,8 @@ class Operations(NamedTuple):
 
     @classmethod
     def of_terms(cls, macs: int = 0, adder_terms: int = 0) -> "Operations":
-        return cls(*operations(Work(macs=macs, adder_terms=adder_terms))[:2])
+        counts = in_full(Work(macs=macs, adder_terms=adder_terms))
+        return cls(counts.get("mul", 0), counts.get("add", 0))
 
     @property
     def energy_j(self) -> float:

@@ -6,7 +6,8 @@ from string import ascii_letters
 from typing import Any
 
 from energy_profiler.ir.builder import SELECT, Builder, tensor
-from energy_profiler.ir.graph import LITERAL, Contract, Map, Move, Unknown, Value, Work
+from energy_profiler.ir.graph import LITERAL, Contract, Map, Move, Unknown, Value
+from energy_profiler.ir.work import Work
 from energy_profiler.lowering import contractions, reductions, table
 from energy_profiler.lowering.aten.rule import Packed, Results, Rule, per_axis, values_in, window_of
 from energy_profiler.lowering.elementwise import apply, elementwise

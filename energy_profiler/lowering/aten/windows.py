@@ -4,7 +4,8 @@ from math import ceil, log2, prod
 from typing import Any
 
 from energy_profiler.ir.builder import SELECT, Builder
-from energy_profiler.ir.graph import Move, Reduce, Value, Work
+from energy_profiler.ir.graph import Move, Reduce, Value
+from energy_profiler.ir.work import Work
 from energy_profiler.lowering import reductions, table
 from energy_profiler.lowering.aten.rule import Results, Rule, axis_length, per_axis, values_in
 from energy_profiler.lowering.elementwise import COMPARE, apply, elementwise

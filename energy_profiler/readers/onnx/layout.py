@@ -6,7 +6,8 @@ from math import ceil, prod
 from typing import Any
 
 from energy_profiler.ir.builder import SELECT, tensor
-from energy_profiler.ir.graph import ACTIVATION, BLANK, FLOATS, LITERAL, Map, Move, Shape, Value
+from energy_profiler.ir.dtypes import FLOATS
+from energy_profiler.ir.graph import ACTIVATION, BLANK, LITERAL, Map, Move, Shape, Value
 from energy_profiler.lowering import reductions, shapes, table
 from energy_profiler.lowering.constants import join, pick, spread
 from energy_profiler.lowering.elementwise import COSTS, apply, elementwise

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import prod
 
-from energy_profiler.ir.graph import FLOATS
+from energy_profiler.ir.dtypes import FLOATS
 from energy_profiler.readers.onnx.program import Body, Program, Step
 from energy_profiler.readers.onnx.tensors import Stored
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import reduce
 
-from energy_profiler.ir.graph import ACTIVATION, FLOATS, Value
+from energy_profiler.ir.dtypes import FLOATS
+from energy_profiler.ir.graph import ACTIVATION, Value
 from energy_profiler.lowering import constants, table
 from energy_profiler.lowering.elementwise import apply, elementwise, power
 from energy_profiler.lowering.shapes import checked_broadcast

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.dtypes import FLOATS
 from energy_profiler.ir.graph import (
     ACTIVATION,
     BLANK,
     BUFFER,
-    FLOATS,
     LITERAL,
     PARAMETER,
     ROOT_LAYER,

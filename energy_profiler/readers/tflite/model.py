@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import MAX_NODES
-from energy_profiler.ir.graph import Shape, byte_size
+from energy_profiler.ir.dtypes import DTYPES
+from energy_profiler.ir.graph import Shape
 from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
 from energy_profiler.lowering.shapes import within_limits
 from energy_profiler.readers.damage import Damaged, decoding
@@ -149,12 +150,12 @@ class _Reader:
         index, elements = tensor.Buffer(), prod(shape)
         stored = self._stored(index)
         is_dense = stored is not None and kind not in _OPAQUE and not tensor.Sparsity()
-        if is_dense and (stored.DataLength() or stored.Size()) < byte_size(elements, dtype):
+        if is_dense and (stored.DataLength() or stored.Size()) < DTYPES[dtype].bytes_of(elements):
             raise Damaged("a constant is shorter than its shape")
         numbers = None
         is_index = dtype in ("int32", "int64") and not is_quantised and elements <= MAX_NUMBERS
         if is_dense and (is_index or elements == 1) and kind not in _NOT_IN_NUMPY:
-            numbers = self._contents(stored)[: byte_size(elements, dtype)].view(kind).tolist()
+            numbers = self._contents(stored)[: DTYPES[dtype].bytes_of(elements)].view(kind).tolist()
             if is_quantised:
                 zero = quantisation.ZeroPoint(0) if quantisation.ZeroPointLength() else 0
                 numbers = [(numbers[0] - zero) * quantisation.Scale(0)]

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from energy_profiler.ir.builder import SELECT, tensor
-from energy_profiler.ir.graph import FLOATS, LITERAL, Move, Reduce, Value, View
+from energy_profiler.ir.dtypes import FLOATS
+from energy_profiler.ir.graph import LITERAL, Move, Reduce, Value, View
 from energy_profiler.lowering import contractions, reductions, table
 from energy_profiler.lowering.elementwise import apply, elementwise, power
 from energy_profiler.lowering.shapes import Window

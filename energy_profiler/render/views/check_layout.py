@@ -15,7 +15,7 @@ from energy_profiler.render.screen import PLAIN
 from energy_profiler.render.views.changes_layout import changes_table
 from energy_profiler.report import SCHEMA
 from energy_profiler.report.gate import EXIT_STATUS, Outcome, Status, Verdict
-from energy_profiler.report.limits import METRICS
+from energy_profiler.report.metrics import METRICS
 
 _WORDS: dict[Status, str] = {"within": "within budget", "over": "over budget", "unknown": "cannot tell"}
 

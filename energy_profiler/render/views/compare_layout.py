@@ -1,7 +1,6 @@
 """Models side by side, with the saving against the first."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -13,26 +12,8 @@ from energy_profiler.render.views.changes_layout import changes_table
 from energy_profiler.render.views.report_layout import layer_blocks
 from energy_profiler.report import Report
 from energy_profiler.report.changes import layer_changes, revised_figures
+from energy_profiler.report.metrics import BY_FIELD, OF_MODEL, ON_TARGET, Metric
 
-Metrics = dict[str, tuple[str, Callable[[Any], str]]]
-
-_COUNTS: Metrics = {
-    "macs": ("MACs", units.count),
-    "adder_terms": ("Adder terms", units.count),
-    "mul": ("Multiplications", units.count),
-    "add": ("Additions", units.count),
-    "params": ("Parameters", units.count),
-    "size_bytes": ("Size", units.byte_size),
-}
-COSTS: Metrics = {
-    "compute_energy_j": ("Compute energy", units.joules),
-    "memory_energy_j": ("Memory energy", units.joules),
-    "energy_j": ("Total energy", units.joules),
-    "latency_s": ("Latency", units.seconds),
-    "cycles": ("Cycles", units.count),
-    "flash_bytes": ("Flash", units.byte_size),
-    "peak_ram_bytes": ("Peak RAM", units.byte_size),
-}
 _UNCHANGED = "as it is"
 _LONGEST_LABEL = 24
 _SHOWN_CHANGES = 15
@@ -49,7 +30,7 @@ def _are_comparable(first: Report, report: Report, field: str) -> bool:
     if field in revised_figures(first, report):
         return False
     unshared = {doubt.code for doubt in first.doubts} ^ {doubt.code for doubt in report.doubts}
-    if field in _COUNTS:  # which no target changes
+    if BY_FIELD[field] in OF_MODEL.values():  # which no target changes
         unshared.discard(Code.CONVERTED_DTYPE)
     return first.is_whole and report.is_whole and not unshared
 
@@ -81,7 +62,7 @@ def layout(reports: Sequence[Report], depth: int | None, top: int | None, change
     document: Document = [
         Heading(_title(models)),
         Facts(_doubt_facts(groups, labels) + _model_facts(models, labels)),
-        Table(_columns("Per inference", labels), _metric_rows(models, _COUNTS)),
+        Table(_columns("Per inference", labels), _metric_rows(models, OF_MODEL)),
     ]
     for group in groups:
         document += _hardware_blocks(group, labels)
@@ -102,7 +83,7 @@ def _changes(first: Report, report: Report, label: str, depth: int | None, top: 
     added, removed = (sum(getattr(change, side) is None for change in changes) for side in ("before", "after"))
     counts = f"{len(changes) - added - removed} changed in {measure}, {added} added, {removed} removed"
     more = f" For all, use --top {len(changes)}." if len(changes) > top else ""
-    show = COSTS[field][1] if field in COSTS else units.count
+    show = BY_FIELD[field].show if field in BY_FIELD else units.count
     return [
         Remark(f"Layers of {label}: {counts}.{more}"),
         *([changes_table(changes[:top], "Layer", show)] if changes else []),
@@ -158,7 +139,7 @@ def _model_facts(models: Sequence[Report], labels: Sequence[str]) -> list[Fact]:
 
 
 def _hardware_blocks(group: Sequence[Report], labels: Sequence[str]) -> Document:
-    rows = _metric_rows(group, COSTS)
+    rows = _metric_rows(group, ON_TARGET)
     if set(verdicts := list(map(headline.fit_word, group))) != {units.DASH}:
         rows.append(_row("Fits", verdicts))
     if any(report.battery for report in group):
@@ -191,12 +172,13 @@ def _columns(title: str, labels: Sequence[str]) -> list[Column]:
     return columns
 
 
-def _metric_rows(group: Sequence[Report], metrics: Metrics) -> list[list[Cell]]:
+def _metric_rows(group: Sequence[Report], metrics: dict[str, Metric]) -> list[list[Cell]]:
     rows = []
-    for field, (title, show) in metrics.items():
+    for metric in metrics.values():
+        field = metric.field
         fractions = (saving(group[0], report, field) for report in group[1:])
         savings = ["n/a" if fraction is None else units.percent(fraction) for fraction in fractions]
-        rows.append(_row(title, [show(getattr(report.totals, field)) for report in group], savings))
+        rows.append(_row(metric.title, [metric.show(getattr(report.totals, field)) for report in group], savings))
     return rows
 
 

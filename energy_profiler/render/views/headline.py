@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from energy_profiler.common import units
 from energy_profiler.ir.doubts import Doubt
 from energy_profiler.ir.inputs import Input, shape_text
-from energy_profiler.render.document import Column, Count, Document, Fact, Table
+from energy_profiler.render.document import Cell, Column, Count, Document, Fact, Table
 from energy_profiler.report import Estimate, Report
+from energy_profiler.report.metrics import TERMS
 
 _SOURCES = {
     "given": "given",
@@ -129,12 +130,11 @@ def uncounted_text(report: Report) -> str:
 def other_sizes(report: Report, title: str = "At other sizes") -> Document:
     if not report.other_sizes:
         return []
-    titles = ("MACs", "Adder terms", "Energy", "Latency", "Peak RAM")
-    rows = [
+    titles = (*(metric.title for metric in TERMS.values()), "Energy", "Latency", "Peak RAM")
+    rows: list[tuple[Cell, ...]] = [
         (
             shape_text(size.shape),
-            Count(size.totals.macs),
-            Count(size.totals.adder_terms),
+            *(Count(getattr(size.totals, kind)) for kind in TERMS),
             units.joules(size.totals.energy_j),
             units.seconds(size.totals.latency_s),
             units.byte_size(size.totals.peak_ram_bytes),

@@ -8,6 +8,7 @@ from energy_profiler.ir.inputs import shape_text
 from energy_profiler.render.backends.spreadsheet import Record
 from energy_profiler.render.views import compare_layout, headline
 from energy_profiler.report import Report
+from energy_profiler.report.metrics import ON_TARGET
 from energy_profiler.report.pareto import COLUMNS, FIGURES, Row
 
 _CONTEXT = ("input", "input_source", "deployed_dtype", "model_uncounted", "doubts")
@@ -65,7 +66,7 @@ def total_records(reports: Sequence[Report]) -> list[Record]:
             f"{field.removesuffix('_j').removesuffix('_s').removesuffix('_bytes')}_saving": (
                 compare_layout.saving(group[0], report, field)
             )
-            for field in compare_layout.COSTS
+            for field in (metric.field for metric in ON_TARGET.values())
         }
         | _decisions(report, reports)
         | _pick(row, _CONTEXT)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from energy_profiler.common import units
 from energy_profiler.ir.inputs import shape_text
+from energy_profiler.ir.work import OPERATIONS, PRODUCTS
 from energy_profiler.render.document import (
     Cell,
     Column,
@@ -40,17 +41,11 @@ def assumptions(report: Report) -> Document:
 def model_facts(report: Report, costs: Sequence[Fact] = ()) -> list[Fact]:
     """What holds on any target, around the ``costs`` on one."""
     totals = report.totals
-    operations = {
-        "multiplication": totals.mul,
-        "addition": totals.add,
-        "comparison": totals.compare,
-        "special function": totals.special,
-    }
     facts = [
         Fact("Input", headline.inputs_text(report), alarming=headline.input_assumed(report)),
         *costs,
-        Fact("Work", f"{units.plural(totals.macs, 'MAC')}, {units.plural(totals.adder_terms, 'adder term')}"),
-        Fact("Operations", ", ".join(units.plural(number, noun) for noun, number in operations.items())),
+        Fact("Work", ", ".join(units.plural(getattr(totals, kind), each.noun) for kind, each in PRODUCTS.items())),
+        Fact("Operations", ", ".join(units.plural(getattr(totals, kind), noun) for kind, noun in OPERATIONS.items())),
         Fact("Size", f"{units.plural(totals.params, 'parameter')}, {units.byte_size(totals.size_bytes)}"),
     ]
     if report.architecture:

@@ -23,6 +23,7 @@ from energy_profiler.render.document import (
 )
 from energy_profiler.render.formats import Subject
 from energy_profiler.report import SCHEMA
+from energy_profiler.report.metrics import TERMS
 from energy_profiler.report.pareto import COLUMNS, Contest, Row, contests, doubt_codes
 
 _AXES = {
@@ -151,8 +152,11 @@ def _table(contest: Contest, notes: dict[str, int]) -> Table:
         Column("Input"): [_size(row) for row in rows],
         Column("What-if"): [row["what_if"] for row in rows],
         Column("Accuracy", True): [units.DASH if r["accuracy"] is None else f"{r['accuracy']:g}" for r in rows],
-        Column("MACs", True, optional=3): [Count(row["macs"]) for row in rows],
-        Column("Adder terms", True, optional=3): [Count(row["adder_terms"] or None) for row in rows],
+        **{
+            Column(metric.title, True, optional=3): [Count(row[kind]) for row in rows]
+            for kind, metric in TERMS.items()
+            if any(row[kind] for row in rows)
+        },
         Column("Energy", True): [units.joules(row["energy_j"]) for row in rows],
         Column("Latency", True, optional=int(contest.cost != "latency_s")): [
             units.seconds(row["latency_s"]) for row in rows

@@ -1,0 +1,111 @@
+"""Bare silicon: an energy for each operation and for each byte moved, as papers price a design."""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import ClassVar, Self
+
+from msgspec import Struct
+
+from energy_profiler.common.toml_table import PRICE, Table
+from energy_profiler.cost.models.prices import Prices, read_prices, total
+from energy_profiler.cost.models.processor import Processor
+from energy_profiler.cost.target import PROFILE_DTYPES, Hardware, Load, Spent
+from energy_profiler.errors import ProfileError, one_line
+from energy_profiler.ir import count
+from energy_profiler.ir.dtypes import DTYPES
+from energy_profiler.ir.work import Operands, Work, in_full
+
+_PRICED_AS = {"complex64": "float32", "complex128": "float64", "int64": "int32", "int4": "int8", "bool": "int8"}
+
+
+class Memory(Struct, frozen=True):
+    name: str
+    size_bytes: int | None  # None: unbounded
+    energy_j_per_byte: float
+
+
+class Datapath(Struct, frozen=True, eq=False):
+    tables: ClassVar[tuple[str, ...]] = ("operations", "memory", *Processor.tables)
+    covers_device: ClassVar[bool] = False
+
+    energy_j: dict[str, Prices]  # by dtype
+    memories: tuple[Memory, ...]  # smallest first
+    timing: Processor | None
+
+    @classmethod
+    def read(cls, file: Table, assumptions: list[str]) -> Self:
+        operations = file.table("operations", PROFILE_DTYPES)
+        energy_j = {dtype: read_prices(operations, dtype, "pJ", assumptions) for dtype in operations.entries}
+        memories = _memories(file.table("memory"))
+        timing = Processor.read(file, assumptions) if any(name in file for name in Processor.tables) else None
+        if "int8" in energy_j and "int32" not in energy_j:
+            raise ProfileError("operations.int32 is missing; add it, since int8 products accumulate in int32")
+        if file.table("power").entries.keys() - {"sleep_mw"}:
+            assumptions.append("Energy comes from the profile's [operations]; its [power] is not used.")
+        return cls(energy_j, memories, timing)
+
+    @property
+    def dtypes(self) -> Collection[str]:
+        return self.energy_j
+
+    def price(self, load: Load, hardware: Hardware) -> Spent:
+        compute = multiplying = adding = moving = 0.0
+        for node in load.nodes:
+            unit, times = count.unit_work(node)
+            whole, mul, add = _unit_energy(self, unit, count.operands(node), hardware.dtype)
+            compute, multiplying, adding = compute + times * whole, multiplying + times * mul, adding + times * add
+        for kernel, traffic in load.kernels:
+            # Weights stay where they are between inferences, so they all share one memory.
+            weights = traffic.weights * self._per_byte(load.model_weight_bytes)
+            moving += kernel.head.repeats * (traffic.activations * self._per_byte(traffic.activations) + weights)
+        cycles, latency = self.timing.time(load) if self.timing else (None, None)
+        return Spent(
+            compute_energy_j=compute,
+            memory_energy_j=moving if self.memories else None,
+            energy_j=compute + moving,
+            cycles=cycles,
+            latency_s=latency,
+            mul_energy_j=multiplying,
+            add_energy_j=adding,
+        )
+
+    def _per_byte(self, size_bytes: int) -> float:
+        """The price of the smallest memory that holds so many bytes."""
+        for level in self.memories:
+            if level.size_bytes is None or size_bytes <= level.size_bytes:
+                return level.energy_j_per_byte
+        return 0.0
+
+
+@lru_cache(maxsize=4096)
+def _unit_energy(datapath: Datapath, work: Work, operands: Operands, own_dtype: str) -> tuple[float, float, float]:
+    """Of all the operations, of the multiplications, and of the additions."""
+    name: str = count.arithmetic_dtype(operands)
+    name = _PRICED_AS.get(name, name)
+    dtype = DTYPES[name if name in datapath.energy_j else own_dtype]
+    counts, prices = in_full(work), datapath.energy_j[dtype]
+    widening = 0.0
+    if work.terms and not dtype.is_float and dtype.bits < 32:  # the terms are summed in int32
+        widening = work.terms * (datapath.energy_j.get("int32", prices)["add"] - prices["add"])
+    mul, add = (counts.get(operation, 0) * prices[operation] for operation in ("mul", "add"))
+    return total(counts, prices) + widening, mul, add + widening
+
+
+def _memories(tables: Table) -> tuple[Memory, ...]:
+    memories: list[Memory] = []
+    for position, name in enumerate(tables.entries, 1):
+        table = tables.table(name, ("size_kib", "access_pj", "access_bits"))
+        size, key = table.size_bytes("size_kib"), table.key("size_kib")
+        is_last = position == len(tables.entries)
+        if is_last and size is not None:
+            raise ProfileError(
+                f"{key} bounds the last memory, which must hold whatever is left; "
+                "remove it, or add a memory with no size after it"
+            )
+        if not is_last and size is None:
+            raise ProfileError(f"{key} is missing; add it, or move this memory to the end")
+        if memories and size is not None and size <= (memories[-1].size_bytes or 0):
+            raise ProfileError(f"{key} is no larger than the one before; list memories from small to large")
+        access_j = table.number("access_pj", "pJ", PRICE) / 1e12
+        memories.append(Memory(one_line(name), size, access_j * 8 / table.number("access_bits", "bits")))
+    return tuple(memories)

@@ -1,0 +1,49 @@
+"""The RAM that activations take when a planner packs them without gaps."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from msgspec import Struct
+
+from energy_profiler.cost.lifetimes import Lifetime
+from energy_profiler.passes.fuse import Kernel
+
+
+class Plan(Struct, frozen=True):
+    live_bytes: list[int]  # while each fused operator runs
+    peak_bytes: int
+
+
+class Activations(Struct, frozen=True):
+    """How a runtime lays activations out in RAM."""
+
+    folds_padding: bool = True
+    overlap: float = 0.0  # the share of the smaller of a convolution's input and output that lies over the other
+    scratch_bytes: int = 0
+
+    def plan(self, kernels: Sequence[Kernel], lifetimes: Sequence[Lifetime]) -> Plan:
+        steps = len(kernels)
+        change, written, reused = [0] * (steps + 2), [0] * steps, [0] * steps
+        inputs = 0
+        for life in lifetimes:
+            change[max(life.born, 0)] += life.size_bytes
+            change[life.last_used + 1] -= life.size_bytes
+            if life.born < 0:
+                inputs += life.size_bytes
+            else:
+                written[life.born] += life.size_bytes
+        for life in lifetimes:
+            if life.born < (step := life.last_used) < steps and (share := self._reusable(kernels, life)):
+                reused[step] = max(reused[step], int(share * min(life.size_bytes, written[step])))
+        live = [alive - saved + self.scratch_bytes for alive, saved in zip(accumulate(change), reused, strict=False)]
+        # The inputs are in memory before the first operator runs, even in a model that has none.
+        return Plan(live, max([inputs + self.scratch_bytes, *live]))
+
+    def _reusable(self, kernels: Sequence[Kernel], dying: Lifetime) -> float:
+        """How far an operator can write over an input that nothing needs after it."""
+        kernel = kernels[dying.last_used]
+        if kernel.head.repeats > (kernels[dying.born].head.repeats if dying.born >= 0 else 1):
+            return 0  # the next trip of the loop reads it again
+        if kernel.in_place and dying.value.elements <= kernel.writes[0].elements:
+            return 1
+        return self.overlap if kernel.head.op.kind in ("conv", "pool") else 0

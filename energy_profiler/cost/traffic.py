@@ -1,0 +1,53 @@
+"""The bytes that each fused operator moves, and needs in flash."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from energy_profiler.ir.graph import ACTIVATION, BLANK, Contract, Value
+from energy_profiler.passes.fuse import Kernel
+
+
+class Traffic(Struct, frozen=True, gc=False):
+    """In bytes, for one run of one fused operator."""
+
+    activations: int
+    weights: int
+    flash: int  # the constants that no earlier operator reads
+
+
+def traffic_of(kernels: Sequence[Kernel]) -> Iterator[Traffic]:
+    """The least that is possible: each operator reads its inputs and weights once, and writes its output once."""
+    stored: set[int] = set()
+    for kernel in kernels:
+        read, activations = _accesses(kernel)
+        weights = flash = 0
+        for storage, elements in read.items():
+            if storage.role == ACTIVATION:
+                activations += storage.dtype.bytes_of(elements)
+            # A lone number is part of the code, unless it is all the weight or bias that a layer has.
+            elif storage.role != BLANK and (storage.elements > 1 or type(kernel.head.op) is Contract):
+                weights += storage.dtype.bytes_of(elements)
+                if storage.identity not in stored:
+                    stored.add(storage.identity)
+                    flash += storage.size_bytes
+        yield Traffic(activations, weights, flash)
+
+
+def _accesses(kernel: Kernel) -> tuple[dict[Value, int], int]:
+    """The elements that are read of each piece of memory, and the bytes that are written."""
+    head = kernel.head
+    read: dict[Value, int] = {}
+    for value in dict.fromkeys(kernel.reads):
+        storage = value.base or value  # a broadcast or overlapping view costs no more than what is behind it
+        read[storage] = min(read.get(storage, 0) + value.elements, storage.elements)
+    written = sum([value.size_bytes for value in kernel.writes])
+    if head.op.kind == "gather":
+        table = head.inputs[0].storage
+        read[table] = min(read[table], head.outputs[0].elements)
+    elif head.op.kind == "hold":
+        read = dict.fromkeys(read, 0)
+    elif head.op.kind == "update" and len(kernel.nodes) == 1:
+        read[head.inputs[0].storage] = 0
+        written = head.outputs[0].dtype.bytes_of(head.inputs[-1].elements)
+    return read, written

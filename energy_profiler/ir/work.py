@@ -1,0 +1,76 @@
+"""What is counted: the kinds of product that a contraction's terms can be, and the operations that they take.
+
+A new kind of product is one field of ``Counts``. Reports, CSV, tables, budgets and prices follow from it.
+"""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Annotated, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from energy_profiler.ir.dtypes import DType
+
+
+class Operands(NamedTuple):
+    """What one term of a contraction combines, and how."""
+
+    data: DType
+    weight: DType
+    is_distance: bool = False  # |x - w| in place of x · w
+
+
+class Product(NamedTuple):
+    noun: str
+    operations: dict[str, int]  # of one term
+    applies: Callable[[Operands], bool]  # a term is of the last kind that does
+
+
+class Counts(Struct, frozen=True, kw_only=True, gc=False):
+    """Terms of each kind of product, then operations."""
+
+    macs: Annotated[int, Product("MAC", {"mul": 1, "add": 1}, lambda term: True)] = 0
+    adder_terms: Annotated[int, Product("adder term", {"add": 2}, lambda term: term.is_distance)] = 0
+    mul: Annotated[int, "multiplication"] = 0
+    add: Annotated[int, "addition"] = 0
+    compare: Annotated[int, "comparison"] = 0
+    special: Annotated[int, "special function"] = 0
+
+    @property
+    def terms(self) -> int:
+        return sum(getattr(self, kind) for kind in PRODUCTS)
+
+
+_NOTES = {field: annotation.__metadata__[0] for field, annotation in Counts.__annotations__.items()}
+PRODUCTS: dict[str, Product] = {field: note for field, note in _NOTES.items() if isinstance(note, Product)}
+OPERATIONS: dict[str, str] = {field: note for field, note in _NOTES.items() if field not in PRODUCTS}
+
+
+class Work(Counts, frozen=True, kw_only=True):
+    """Terms, such as ``macs``, and the operations beyond those that the terms take."""
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(**{field: number + getattr(other, field) for field, number in asdict(self).items()})
+
+    def __mul__(self, times: int) -> "Work":
+        return Work(**{field: number * times for field, number in asdict(self).items() if number})
+
+
+@cache
+def one_term(operands: Operands) -> Work:
+    return Work(**{next(kind for kind in reversed(PRODUCTS) if PRODUCTS[kind].applies(operands)): 1})
+
+
+@lru_cache(maxsize=4096)
+def in_full(work: Work) -> dict[str, int]:
+    """The counts that are not zero, with the terms' operations among the others."""
+    counts = {field: number for field, number in asdict(work).items() if number}
+    for kind in PRODUCTS.keys() & counts.keys():
+        for operation, each in PRODUCTS[kind].operations.items():
+            counts[operation] = counts.get(operation, 0) + each * counts[kind]
+    return counts
+
+
+def operations_in(work: Work) -> int:
+    return sum(number for field, number in in_full(work).items() if field in OPERATIONS)

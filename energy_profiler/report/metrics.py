@@ -1,0 +1,45 @@
+"""The totals that people compare and limit: what each is called, and how it is written."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from energy_profiler.common import units
+from energy_profiler.ir.work import PRODUCTS
+
+_WRITERS: dict[str, Callable[[Any], str]] = {
+    "joule": units.joules,
+    "second": units.seconds,
+    "byte": lambda size: units.byte_size(size and int(size)),
+    "count": lambda number: units.count(number and int(number)),
+}
+
+
+class Metric(NamedTuple):
+    field: str  # of Totals
+    title: str
+    unit: str = "count"
+
+    def show(self, value: float | None) -> str:
+        return _WRITERS[self.unit](value)
+
+
+# Each is under the name that a budget gives it.
+TERMS = {kind: Metric(kind, f"{product.noun[0].upper()}{product.noun[1:]}s") for kind, product in PRODUCTS.items()}
+OF_MODEL = {
+    **TERMS,
+    "mul": Metric("mul", "Multiplications"),
+    "add": Metric("add", "Additions"),
+    "params": Metric("params", "Parameters"),
+    "size": Metric("size_bytes", "Size", "byte"),
+}
+ON_TARGET = {
+    "compute_energy": Metric("compute_energy_j", "Compute energy", "joule"),
+    "memory_energy": Metric("memory_energy_j", "Memory energy", "joule"),
+    "energy": Metric("energy_j", "Total energy", "joule"),
+    "latency": Metric("latency_s", "Latency", "second"),
+    "cycles": Metric("cycles", "Cycles"),
+    "flash": Metric("flash_bytes", "Flash", "byte"),
+    "ram": Metric("peak_ram_bytes", "Peak RAM", "byte"),
+}
+METRICS = ON_TARGET | OF_MODEL
+BY_FIELD = {metric.field: metric for metric in METRICS.values()}
