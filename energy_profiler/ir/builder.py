@@ -169,9 +169,9 @@ class Builder:
 
 def derived(shape: Shape, dtype: str, step: str, sources: Iterable[Value]) -> Value:
     """A constant that ``step`` computes offline from other constants."""
-    role, recipe = LITERAL, hash(step)
+    role, derivation = LITERAL, hash(step)
     for source in sources:
         if source.role > role:
             role = source.role
-        recipe = hash((recipe, source.recipe or id(source)))
-    return Value(shape, DTYPES[dtype], prod(shape), role, None, recipe)
+        derivation = hash((derivation, source.derivation or id(source)))
+    return Value(shape, DTYPES[dtype], prod(shape), role, None, derivation)

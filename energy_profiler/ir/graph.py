@@ -32,7 +32,7 @@ class Value(Struct, frozen=True, eq=False, gc=False):
     elements: int
     role: int
     base: "Value | None" = None  # the value whose memory this one is a view of
-    recipe: int | None = None  # equal for constants that are computed in the same way
+    derivation: int | None = None  # equal for constants that are computed in the same way
     fill: float | None = None  # of a constant that the code fills with one number
 
     @property
@@ -51,7 +51,7 @@ class Value(Struct, frozen=True, eq=False, gc=False):
     @property
     def identity(self) -> int:
         """Tells constants apart, so that one which is recomputed at every call is stored once."""
-        return self.recipe or id(self)
+        return self.derivation or id(self)
 
 
 class Contract(Struct, frozen=True, gc=False):

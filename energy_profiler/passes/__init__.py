@@ -2,10 +2,10 @@
 
 from energy_profiler.ir.graph import Graph
 from energy_profiler.passes.adders import find_adders
-from energy_profiler.passes.canonicalise import respell
+from energy_profiler.passes.canonicalise import canonicalise
 from energy_profiler.passes.dtypes import apply_quantise_marks
 from energy_profiler.passes.fold import fold
 
 
 def deploy(graph: Graph) -> Graph:
-    return respell(fold(apply_quantise_marks(find_adders(graph))))
+    return canonicalise(fold(apply_quantise_marks(find_adders(graph))))

@@ -2,6 +2,9 @@
 
 Patches, broadcast differences, tiles and loops are ways to write such a layer in a framework. None of
 them exists on a device, so they all go, and the layer reads its input and writes its output once.
+
+Before: p = unfold(x); d = p - w; a = abs(d); s = sum(a); y = -s
+After:  y = conv(x, w, product="l1")
 """
 
 from collections import Counter
@@ -101,7 +104,7 @@ def _gather_terms(nodes: tuple[Node, ...], terms: list[Term], sources: dict[Valu
     for term in terms:
         source, weight = sources.get(term.data.storage, term.data.storage), term.weight.storage
         layer = nodes[max(term.steps)].layer
-        key = (source, None if weight.recipe else weight, layer)  # tiles of a computed weight share no memory
+        key = (source, None if weight.derivation else weight, layer)  # tiles of a computed weight share no memory
         adder = adders[term.value] = layers.setdefault(key, _Adder(source, layer))
         adder.terms += term.value.elements
         adder.weights[term.weight] = None

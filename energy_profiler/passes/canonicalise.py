@@ -1,4 +1,8 @@
-"""Undoes the longer spellings that exporters give to attention and to a roll. It runs once views are gone."""
+"""Rewrites the longer forms that exporters give to attention and to a roll. It runs once views are gone.
+
+Before: a = q * √s; b = k * √s; p = softmax(a @ b); y = where(isnan(p), 0, p)
+After:  y = softmax((q @ k) * s)
+"""
 
 from collections import Counter
 
@@ -11,7 +15,7 @@ _STEPS = frozenset({"mul", "normalise", "isnan", "concat"})  # the earlier nodes
 _LAST_STEPS = frozenset({"matmul", "where", "concat"})
 
 
-def respell(graph: Graph) -> Graph:
+def canonicalise(graph: Graph) -> Graph:
     kinds = {node.op.kind for node in graph.nodes}
     if kinds.isdisjoint(_STEPS) or kinds.isdisjoint(_LAST_STEPS):
         return graph

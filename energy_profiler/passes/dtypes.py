@@ -1,4 +1,8 @@
-"""The dtype that each tensor is held in on the device."""
+"""The dtype that each tensor is held in on the device.
+
+Before: y: float32 = conv(x, w); r: float32 = relu(y); q = quantise(r, int8)
+After:  y: int8 = conv(x, w); r: int8 = relu(y)
+"""
 
 from collections.abc import Collection
 

@@ -1,4 +1,8 @@
-"""Folds biases and per-channel scales into the layer before them."""
+"""Folds biases and per-channel scales into the layer before them.
+
+Before: y = conv(x, w); z = y * scale + shift
+After:  z = conv(x, w', b'), where w' and b' are computed offline
+"""
 
 from math import prod
 from operator import attrgetter

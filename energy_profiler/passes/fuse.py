@@ -1,4 +1,8 @@
-"""Groups nodes into the fused operators that a device would run."""
+"""Groups nodes into the fused operators that a device would run.
+
+Before: y = conv(x, w); r = relu(y); p = pool(r)
+After:  [conv, relu] reads x and w, and writes r; [pool] reads r and writes p
+"""
 
 from collections import Counter
 
@@ -57,11 +61,7 @@ def _is_rowwise(node: Node) -> bool:
 
 
 def _size(values: tuple[Value, ...]) -> int:
-    size = 0
-    for value in values:
-        if value.elements > size:
-            size = value.elements
-    return size
+    return max([value.elements for value in values], default=0)
 
 
 def _end_of_run(nodes: tuple[Node, ...], start: int, rowwise: bool, readers: Counter[Value]) -> int:

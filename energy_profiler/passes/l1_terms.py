@@ -54,13 +54,10 @@ def l1_terms(graph: Graph) -> Iterator[Term]:
     for position, node in enumerate(graph.nodes):
         op = node.op
         if type(op) is View:
-            if probes and op.kind != "select" and (probe := probes.get(node.inputs[0])):
+            if op.kind != "select" and (probe := probes.get(node.inputs[0])):
                 probes[node.outputs[0]] = probe
         elif type(op) is Map and op.kind in _FUNCTIONS:
-            for value in node.inputs:
-                if value.role != ACTIVATION or value in probes:
-                    break
-            else:
+            if all(value.role == ACTIVATION and value not in probes for value in node.inputs):
                 continue  # no weight is involved, as in most activations and residual sums
             probe = _evaluate(op, node.inputs, node.outputs[0], position, probes)
             if probe and _is_term(probe):
@@ -94,11 +91,12 @@ def _evaluate(
 def _is_term(probe: Term) -> bool:
     data, weight = probe.data, probe.weight
     meets_several = probe.value.elements > data.stored_elements
-    if meets_several or (weight.role == BUFFER and weight.elements < weight.storage.elements):  # or one of a bank
+    is_one_of_several_stored = weight.role == BUFFER and weight.elements < weight.storage.elements
+    if meets_several or is_one_of_several_stored:  # each element of the data is held against several filters
         return _is_distance(probe.samples, -1) or _is_distance(probe.samples, +1)
     # Otherwise a buffer is a mean or a target, and x + w is a bias unless computing w could have negated it.
     return probe.weight.role == PARAMETER and (
-        _is_distance(probe.samples, -1) or (bool(probe.weight.storage.recipe) and _is_distance(probe.samples, +1))
+        _is_distance(probe.samples, -1) or (bool(probe.weight.storage.derivation) and _is_distance(probe.samples, +1))
     )
 
 

@@ -2,6 +2,9 @@
 
 A function of each element of patches is the patches of that function. Written that way round, the
 patches feed the adder layer alone, and go with it.
+
+Before: p = unfold(x); q = round(p); a = abs(q - w)
+After:  r = round(x); q = unfold(r); a = abs(q - w)
 """
 
 from collections import Counter

@@ -1,4 +1,9 @@
-"""A deployed model as it would be with adder layers, separable convolutions or another dtype."""
+"""A deployed model as it would be with adder layers, separable convolutions or another dtype.
+
+Before: y = conv3x3(x, w)
+After:  y = conv1x1(depthwise3x3(x, w1), w2), if separable
+        y = conv3x3(x, w, product="l1") * scale + shift, if adder
+"""
 
 import re
 from collections.abc import Callable, Sequence

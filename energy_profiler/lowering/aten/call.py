@@ -118,9 +118,9 @@ def _as_constants(op: Operator, args: list[Any], kwargs: dict[str, Any], results
     """The results of a call on constants alone, with what is known of them."""
     if op.name in _KEEP_UNIFORM and (fill := _fill(op.name, *map(_number, args[:2]))):
         results = [replace(results[0], fill=fill)]
-    recipe = hash((op.name, _recipe(args), _recipe(kwargs.items()) if kwargs else ()))
+    derivation = hash((op.name, _recipe(args), _recipe(kwargs.items()) if kwargs else ()))
     return [
-        replace(result, recipe=hash((recipe, position))) if result.role < ACTIVATION else result
+        replace(result, derivation=hash((derivation, position))) if result.role < ACTIVATION else result
         for position, result in enumerate(results)
     ]
 
