@@ -57,7 +57,7 @@ def profile(
     """
     if hw == "all":
         raise ProfileError("profile gives one report; for every target, use profile_each(model, hw='all')")
-    return profile_spec(Spec(**locals() | {"hw": [hw]}))[0]
+    return profile_spec(replace(Spec(**locals()), hw=[hw]))[0]  # each parameter is a field of Spec
 
 
 def profile_each(
@@ -107,14 +107,13 @@ def price_variant(spec: Spec, deployed: Traced, changes: Changes, targets: Seque
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
     """With torch loaded, one full collection takes longer than profiling a large model, and frees nothing."""
-    if not gc.isenabled():
-        yield
-        return
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        gc.enable()
+        if was_enabled:
+            gc.enable()
 
 
 def _open(spec: Spec) -> tuple[str, OpenedModule | OpenedGraph]:

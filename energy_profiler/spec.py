@@ -34,56 +34,31 @@ class Option(NamedTuple):
 
 class Spec(Struct, frozen=True):
     model: Any = None
-    hw: Annotated[
-        Sequence[HardwareSpec] | HardwareSpec,
-        Option(
-            "--hw",
-            "ID|FILE.toml",
-            "Target hardware: a profile's id, your own file, or all. Repeat it for several.  [default: 45nm]",
-            list[str],
-        ),
-    ] = ()
-    inputs: Annotated[
-        Any,
-        Option(
-            "--input",
-            "SHAPE",
-            "An input, as in 1x3x224x224 or ids=1x128:int64. Repeat it for a model with several.",
-            list[str],
-            lambda texts: tuple(map(parse_input, texts)),
-            opens=True,
-            varies=True,
-        ),
-    ] = None
-    arch: Annotated[
-        str | None,
-        Option(
-            "--arch",
-            "SPEC",
-            "What to build for a file of weights (net.py:Net, timm:NAME); net.py for a saved module's classes.",
-            is_path=True,
-            opens=True,
-            varies=True,
-        ),
-    ] = None
-    trust: Annotated[
-        bool,
-        Option(
-            "--trust",
-            None,
-            "Open a file that runs its own code, such as TorchScript. Only if you trust it.",
-            bool,
-            opens=True,
-        ),
-    ] = False
-    what_if: Annotated[
-        Sequence[str] | str | None,
-        Option("--what-if", "adder|separable", "Price the model as if it were built that way.", list[str], varies=True),
-    ] = ()
-    dtype: Annotated[
-        Sequence[str] | str | None,
-        Option("--dtype", "float16|int8", "Price it as if converted to that dtype.", list[str], varies=True),
-    ] = ()
+    # fmt: off
+    hw: Annotated[Sequence[HardwareSpec] | HardwareSpec, Option(
+        "--hw", "ID|FILE.toml", type=list[str],
+        help="Target hardware: a profile's id, your own file, or all. Repeat it for several.  [default: 45nm]",
+    )] = ()
+    inputs: Annotated[Any, Option(
+        "--input", "SHAPE", type=list[str], parse=lambda texts: tuple(map(parse_input, texts)), opens=True, varies=True,
+        help="An input, as in 1x3x224x224 or ids=1x128:int64. Repeat it for a model with several.",
+    )] = None
+    arch: Annotated[str | None, Option(
+        "--arch", "SPEC", is_path=True, opens=True, varies=True,
+        help="What to build for a file of weights (net.py:Net, timm:NAME); net.py for a saved module's classes.",
+    )] = None
+    trust: Annotated[bool, Option(
+        "--trust", None, type=bool, opens=True,
+        help="Open a file that runs its own code, such as TorchScript. Only if you trust it.",
+    )] = False
+    what_if: Annotated[Sequence[str] | str | None, Option(
+        "--what-if", "adder|separable", type=list[str], varies=True,
+        help="Price the model as if it were built that way.",
+    )] = ()
+    dtype: Annotated[Sequence[str] | str | None, Option(
+        "--dtype", "float16|int8", type=list[str], varies=True, help="Price it as if converted to that dtype.",
+    )] = ()
+    # fmt: on
     kwargs: Mapping[str, Any] | None = None
     rules: Mapping[Any, UserRule] | None = None
     verify: bool = False

@@ -48,7 +48,7 @@ def calibrate(
             raise ProfileError(f"the output {str(output)!r} will be a hardware profile; end its name in .toml")
         Destination(str(output), "table", [str(table)])
 
-    from energy_profiler.jobs.calibrate.run import run_calibration
+    from energy_profiler.jobs.calibrate.job import run_calibration
     from energy_profiler.render.formats import Subject
     from energy_profiler.render.views import calibration_layout
 

@@ -61,7 +61,7 @@ def check(
       energy-profile check -o results.xml
     """
     from energy_profiler.jobs.check import run, select
-    from energy_profiler.jobs.check.config import Job, find_config
+    from energy_profiler.jobs.check.config import Job
     from energy_profiler.render.views import check_layout
     from energy_profiler.report.gate import EXIT_STATUS
     from energy_profiler.report.limits import Accepted, Budget, parse_assignment
@@ -84,10 +84,7 @@ def check(
         accepted = tuple(Accepted(name, "--accept") for name in budget.accept or ())
         limits = Budget(tuple(map(parse_assignment, budget.limits or ())), budget.fit, accepted)
         jobs, unchecked = select.named_jobs(models, parse_spec(options), limits, budget.baseline), []
-    known = [*jobs, *unchecked, *(select.jobs_nearby() if (output.file or summary) and not config else [])]
-    select.keep_off_baselines([output.file, summary], known)
-    read = [source for job in known for source in (*job.spec.paths, job.baseline, *job.budgets)]
-    sources = [str(source) for source in (*read, config or find_config()) if source]
+    sources = select.files_to_spare(jobs + unchecked, config, [name for name in (output.file, summary) if name])
     destinations = [Destination(output.file, output.format, sources, tests=True)]
     if not destinations[0].is_stdout:
         destinations.append(Destination(None, "table", []))  # so that a CI log shows why

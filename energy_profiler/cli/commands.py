@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from energy_profiler.cli.decisions import DecisionOptions
 from energy_profiler.cli.destination import Destination
-from energy_profiler.cli.options import ModelOptions, OutputOptions, RowOptions, Verify
+from energy_profiler.cli.options import DecisionOptions, ModelOptions, OutputOptions, RowOptions, Verify
 from energy_profiler.cli.streams import say_each, stdout_to_stderr
 from energy_profiler.errors import ProfileError
 from energy_profiler.jobs.compare import Comparison

@@ -6,7 +6,7 @@ import typer
 
 from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import OutputOptions
-from energy_profiler.cli.streams import say
+from energy_profiler.cli.streams import say_each
 
 
 def paper(
@@ -29,6 +29,5 @@ def paper(
     destination = Destination(output.file, output.format, [])
     tables = reproduce(table)
     destination.show(layout.subject(tables))
-    for shown in tables.values():
-        if shown.missing and destination.format == "csv":
-            say(f"warning: {shown.missing}")
+    if destination.format == "csv":
+        say_each((shown.missing for shown in tables.values() if shown.missing), "warning: ")

@@ -35,12 +35,12 @@ class Comparison:
         return len(self.models) * len(self.variants) > 1 or any(len(set(ids)) < len(ids) for ids in held)
 
     def reports(self) -> list[Report]:
-        return [report for model in self.models for report in self._reports(model)]
-
-    def _reports(self, model: str) -> list[Report]:
-        if model in self.saved:
-            return _select(model, self.saved[model], self.spec.targets)
-        reports = profile_spec(replace(self.spec, model=model), self.variants, load_apart(self.spec))
+        reports = []
+        for model in self.models:
+            if model in self.saved:
+                reports += _select(model, self.saved[model], self.spec.targets)
+            else:
+                reports += profile_spec(replace(self.spec, model=model), self.variants, load_apart(self.spec))
         # A file's name need not be valid Unicode.
         return [replace(each, model=printable(each.model), hardware=printable(each.hardware)) for each in reports]
 
@@ -64,5 +64,5 @@ def _select(name: str, saved: list[Report], targets: Sequence[str]) -> list[Repo
         if report is None:
             held = ", ".join(dict.fromkeys(report.hardware for report in saved))
             raise ProfileError(f"{name!r} has no report on {target}; give --hw one that it has: {held}")
-        selected.append(replace(report, model=printable(name if one_model else f"{name}: {report.model}")))
+        selected.append(replace(report, model=name if one_model else f"{name}: {report.model}"))
     return selected

@@ -21,8 +21,8 @@ def battery_life(report: Report, capacity: str, rate: str, sleep: str | None = N
         capacity: As in ``2000mAh@3.7V`` or ``7.4Wh``.
         sleep: The draw between inferences, as in ``10uW`` or ``3uA@3.3V``. By default, the profile's.
     """
-    battery = _battery(report, capacity, rate, sleep)
-    for _, text in _cautions(report, battery):
+    battery, cautions = _battery(report, capacity, rate, sleep)
+    for _, text in cautions:
         warnings.warn(text, stacklevel=2)
     return battery
 
@@ -33,8 +33,8 @@ def with_battery_life(reports: Sequence[Report], capacity: str, rate: str, sleep
     for report in reports:
         notes = [text for text in report.assumptions if text != _NOTE]
         try:
-            battery = _battery(report, capacity, rate, sleep)
-            report, cautions = replace(report, battery=battery, assumptions=[*notes, _NOTE]), _cautions(report, battery)
+            battery, cautions = _battery(report, capacity, rate, sleep)
+            report = replace(report, battery=battery, assumptions=[*notes, _NOTE])
         except Unanswerable as error:
             failures.append(error)
             report = replace(report, battery=None, assumptions=notes)
@@ -45,16 +45,7 @@ def with_battery_life(reports: Sequence[Report], capacity: str, rate: str, sleep
     return answered
 
 
-def _cautions(report: Report, battery: Battery) -> list[Caution]:
-    # One --sleep applies to every target, and a microcontroller's would flatter a Linux board a thousandfold.
-    text = (
-        f"--sleep is under half of the target's own draw between inferences ({units.si(report.sleep_power_w, 'W')})"
-        ", so the battery life may be far too long; leave it out to use that."
-    )
-    return [Caution(Topic.LOW_SLEEP, text)] if battery.sleep_power_w < (report.sleep_power_w or 0) / 2 else []
-
-
-def _battery(report: Report, capacity: str, rate: str, sleep: str | None) -> Battery:
+def _battery(report: Report, capacity: str, rate: str, sleep: str | None) -> tuple[Battery, list[Caution]]:
     capacity_j, rate_hz, given_w = read_duty(capacity, rate, sleep)
     sleep_w = report.sleep_power_w if given_w is None else given_w
     energy, latency = report.totals.energy_j, report.totals.latency_s
@@ -73,7 +64,13 @@ def _battery(report: Report, capacity: str, rate: str, sleep: str | None) -> Bat
     average_w = rate_hz * energy + (1 - awake) * sleep_w
     if not average_w:
         raise ProfileError("the device would draw no power at all; give its sleep power with --sleep")
-    return Battery(capacity_j, rate_hz, sleep_w, average_w, capacity_j / average_w, rate_hz * energy / average_w)
+    battery = Battery(capacity_j, rate_hz, sleep_w, average_w, capacity_j / average_w, rate_hz * energy / average_w)
+    # One --sleep applies to every target, and a microcontroller's would flatter a Linux board a thousandfold.
+    text = (
+        f"--sleep is under half of the target's own draw between inferences ({units.si(report.sleep_power_w, 'W')})"
+        ", so the battery life may be far too long; leave it out to use that."
+    )
+    return battery, [Caution(Topic.LOW_SLEEP, text)] if sleep_w < (report.sleep_power_w or 0) / 2 else []
 
 
 def read_duty(capacity: str, rate: str, sleep: str | None) -> tuple[float, float, float | None]:

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import astuple, replace
 
 from energy_profiler import api
+from energy_profiler.common.text_files import read_text, with_line_ends_of
 from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.price import price
 from energy_profiler.cost.target import PROFILE_DTYPES, Hardware
@@ -18,14 +19,46 @@ from energy_profiler.ir.doubts import PREMISES
 from energy_profiler.ir.graph import Unknown
 from energy_profiler.ir.traced import Traced
 from energy_profiler.jobs.calibrate.boards import Board, Fitted, calibrate
-from energy_profiler.jobs.calibrate.measurements import Measurement
+from energy_profiler.jobs.calibrate.document import replaced, with_fit
+from energy_profiler.jobs.calibrate.measurements import Measurement, read_measurements
 from energy_profiler.jobs.calibrate.priors import CLASSES, class_by_speed
 from energy_profiler.spec import Spec
 
 # Wraps a list of steps, to show how far along they are.
 Progress = Callable[[Sequence[Any], str], Iterable[Any]]
+NewFile = tuple[Path, str, Sequence[str]]  # where it goes, its text, and the user's settings that it replaces
 
 _HOST_ROUNDS = 3
+
+
+def run_calibration(
+    table: Path | None, output: Path, like: str | None, dtype: str | None, trust: bool, progress: Progress
+) -> tuple[list[Fitted], list[NewFile], list[str]]:
+    """Without a table, this machine is timed. Last come the warnings about rows whose count is in doubt."""
+    many = output.is_dir()
+    rows = read_measurements(table) if table else []
+    targets = {row.target for row in rows}
+    if many and (like or dtype or not rows or not all(targets)):
+        raise ProfileError(f"the output {str(output)!r} is a folder; give -o a file name, as in board.toml")
+    if not many:
+        load_facts(output)  # a fault in it should not wait for the slow part
+        if len(targets) > 1:
+            raise ProfileError(
+                f"{table} has several targets; keep the rows of one, or give -o a folder of their profiles"
+            )
+    if table:
+        models, citation = trace_all(rows, trust, progress), f"Measurements in {table.name}."
+    else:
+        rows, models, runtime = time_host(progress)
+        citation = f"Timed by energy-profile calibrate --host, under {runtime}."
+    fits = fit_folder(rows, models, output) if many else [fit_one(rows, models, output, like, dtype)]
+    files: list[NewFile] = []
+    for fitted in fits:
+        path = output / f"{fitted.hardware.id}.toml" if many else output
+        before = read_text(path) if path.exists() else ""
+        text = with_fit(before, fitted, citation)
+        files.append((path, with_line_ends_of(path, text), replaced(before, text)))
+    return fits, files, doubted_rows(rows, models)
 
 
 def trace_all(measurements: Sequence[Measurement], trust: bool, progress: Progress) -> list[Traced]:

@@ -1,7 +1,7 @@
 """Which jobs a run of ``check`` is for: those of the command line, or of the config."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,21 +35,18 @@ def listed_jobs(models: Sequence[str], config: Path | None) -> tuple[list[Job], 
         if os.path.realpath(model) not in listed:
             raise ProfileError(f"no budget is given for {model!r}; list it in {path}, or give --max energy=150uJ")
     wanted = set(map(os.path.realpath, models)) or listed
-    return (
-        [job for job in jobs if os.path.realpath(job.spec.model) in wanted],
-        [job for job in jobs if os.path.realpath(job.spec.model) not in wanted],
-    )
+    chosen = [job for job in jobs if os.path.realpath(job.spec.model) in wanted]
+    return chosen, [job for job in jobs if os.path.realpath(job.spec.model) not in wanted]
 
 
-def jobs_nearby() -> list[Job]:
-    """The project's own, whose files an output must spare even when the command line sets the budget."""
+def files_to_spare(jobs: list[Job], config: Path | None, outputs: Sequence[str | Path]) -> list[str]:
+    """What the jobs read, and what the project's own would, even when the command line sets the budget."""
+    path = config or find_config()
     with suppress(ProfileError):
-        return read_jobs(path) if (path := find_config()) else []
-    return []
-
-
-def keep_off_baselines(outputs: Iterable[str | Path | None], jobs: Iterable[Job]) -> None:
+        jobs = jobs + (read_jobs(path) if outputs and path and not config else [])
     owners = {os.path.realpath(job.baseline): job.name for job in jobs if job.baseline}
-    for name in filter(None, outputs):
+    for name in outputs:
         if owner := owners.get(os.path.realpath(name)):
             raise ProfileError(f"the output {str(name)!r} is the baseline of {owner}; give the output another name")
+    read = [source for job in jobs for source in (*job.spec.paths, job.baseline, *job.budgets)]
+    return [str(source) for source in (*read, path) if source]

@@ -48,9 +48,6 @@ class Accuracies:
         if given is not None and not entries:
             raise ProfileError("the accuracy has no values; give one for each model, or leave it out")
 
-    def __bool__(self) -> bool:
-        return bool(self._values)
-
     def check_names(self, names: Sequence[str]) -> None:
         known = {model for model, _, _ in self._values}
         if known and names and known.isdisjoint(spelling for name in names for spelling in self._spellings(name)):

@@ -43,16 +43,13 @@ def sizes(inputs: Any) -> list[Any]:
     return list({(shapes := as_inputs(size)) or id(size): shapes or size for size in parsed}.values())
 
 
-def is_list_file(spec: str) -> bool:
-    return spec.lower().endswith(".txt") and not is_library(spec)
-
-
 def _named(models: Iterable[Any]) -> Iterator[Candidate]:
     seen: set[str] = set()
     for model in models:
         if isinstance(model, str | os.PathLike):
             spec = os.fspath(model)
-            for name in _listed(Path(spec)) if is_list_file(spec) else matches(spec, Path()):
+            is_list = spec.lower().endswith(".txt") and not is_library(spec)
+            for name in _listed(Path(spec)) if is_list else matches(spec, Path()):
                 if name not in seen:
                     seen.add(name)
                     yield name, name
@@ -104,9 +101,5 @@ def _in_library(pattern: str) -> list[str]:
     library, _, wanted = pattern.lower().partition(":")
     if library == "hf":
         raise ProfileError(f"cannot search for {pattern!r}; name each hf: model")
-    if library == "zoo":
-        names = list(MODELS)
-    else:
-        package = import_extra(library)
-        names = package.models.list_models()
+    names = list(MODELS) if library == "zoo" else import_extra(library).models.list_models()
     return [f"{library}:{name}" for name in names if fnmatchcase(name, wanted)]

@@ -87,8 +87,6 @@ class LocalWorkers:
             future.set_result(finished or task.failed(_death(self._stop(pipe))))
 
     def close(self, _: Collection[Future[Finished]]) -> None:
-        for process in self._processes.values():
-            process.kill()
         for pipe in list(self._processes):
             self._stop(pipe)
 

@@ -63,17 +63,7 @@ def _with_progress(results: Iterable[Finished], total: int | None) -> Iterator[F
     from rich.progress import MofNCompleteColumn, Progress
 
     # It has no thread of its own, which a fork could catch holding a lock.
-    bar = Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True),
-        auto_refresh=False,
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
-    with bar:
-        models = bar.add_task("Sweeping", total=total)
-        for result in results:
-            yield result
-            bar.update(models, advance=1, refresh=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    quiet: dict[str, Any] = {"auto_refresh": False, "redirect_stdout": False, "redirect_stderr": False}
+    with Progress(*columns, console=Console(stderr=True), transient=True, **quiet) as bar:
+        yield from bar.track(results, total, description="Sweeping")

@@ -17,7 +17,6 @@ from energy_profiler.errors import ProfileError, explain, first_line
 from energy_profiler.ir.inputs import as_inputs
 from energy_profiler.render.views import headline
 from energy_profiler.render.views.records import blank_row, report_row
-from energy_profiler.report import Report
 from energy_profiler.report.pareto import Row
 from energy_profiler.spec import Changes, Spec
 
@@ -68,8 +67,8 @@ class Task(Struct, frozen=True):
             return
         for changes in plan.variants:
             try:
-                reports = price_variant(spec, traced, changes, plan.targets)
-                yield from [_row(report, plan.keeps_reports) for report in reports]
+                for report in price_variant(spec, traced, changes, plan.targets):
+                    yield report_row(report) | {"report": plan.keeps_reports and msgspec.json.encode(report)}
             except Exception as error:
                 yield from self._failures(size, [changes], explain(error))
 
@@ -91,7 +90,3 @@ def reason(error: BaseException) -> str:
 
 def _unpack(packed: bytes) -> Task:
     return Task(*pickle.loads(packed))
-
-
-def _row(report: Report, keeps_report: bool) -> Row:
-    return report_row(report) | ({"report": msgspec.json.encode(report)} if keeps_report else {})
