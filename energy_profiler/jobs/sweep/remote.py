@@ -1,5 +1,6 @@
 """Workers behind the user's executor, or on a Dask cluster."""
 
+import logging
 import threading
 from collections.abc import Collection
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -55,6 +56,8 @@ def _connect(address: str) -> Any:
         from distributed import Client
     except ImportError:
         raise ProfileError('a scheduler needs Dask; run pip install ".[dask]" in the energy-profiler folder') from None
+    # A client that is closed while it tries to reconnect logs a traceback with an empty message. Those are dropped.
+    logging.getLogger("distributed.client").addFilter(lambda record: bool(record.getMessage()))
     try:
         return Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:
