@@ -1,9 +1,10 @@
 """What each layer of a Graph costs on one target."""
 
+from collections import defaultdict
 from math import fsum
 from typing import Any
 
-from msgspec.structs import asdict, astuple
+from msgspec.structs import asdict, astuple, replace
 
 from energy_profiler.cost.lifetimes import lifetimes
 from energy_profiler.cost.target import Hardware, Load
@@ -19,34 +20,52 @@ def layer_costs(graph: Graph, kernels: list[Kernel], hardware: Hardware) -> tupl
     traffic = list(traffic_of(kernels))
     plan = hardware.activations.plan(kernels, lifetimes(graph, kernels))
     weight_bytes = sum(each.flash for each in traffic)
-    loads = {name: Load(weight_bytes, [], [], {}) for name in graph.layers}
-    live_bytes = dict.fromkeys(graph.layers, 0)
+    loads: defaultdict[str, Load] = defaultdict(lambda: Load(weight_bytes, [], [], {}))
+    live_bytes, flash_bytes = dict.fromkeys(graph.layers, 0), dict.fromkeys(graph.layers, 0)
     for kernel, moved, live in zip(kernels, traffic, plan.live_bytes, strict=True):
-        loads[kernel.head.layer].kernels.append((kernel, moved))
+        name = kernel.head.layer
+        loads[name].kernels.append((kernel, moved))
+        flash_bytes[name] += moved.flash
         for node in kernel.nodes:
-            live_bytes[node.layer] = max(live_bytes[node.layer], live)
+            if live > live_bytes[node.layer]:
+                live_bytes[node.layer] = live
             load = loads[node.layer]
-            load.nodes.append(node)
             unit, times = count.unit_work(node)
+            load.work.append((node, unit, times))
             for field, number in in_full(unit).items():
                 load.counts[field] = load.counts.get(field, 0) + number * times
-    layers = [_layer(name, info, loads[name], live_bytes[name], hardware) for name, info in graph.layers.items()]
-    return layers, _totals(layers, _layer("", LayerInfo(""), Load(0, [], [], {}), 0, hardware), plan.peak_bytes)
+    idle = _layer("", LayerInfo(""), Load(0, [], [], {}), 0, 0, hardware)
+    layers = [
+        _layer(name, info, loads[name], live_bytes[name], flash_bytes[name], hardware)
+        if name in loads
+        else replace(idle, name=name, **asdict(info))
+        for name, info in graph.layers.items()
+    ]
+    return layers, _totals(layers, idle, plan.peak_bytes)
 
 
-def _layer(name: str, info: LayerInfo, load: Load, live_bytes: int, hardware: Hardware) -> Layer:
-    return Layer(
+def _layer(name: str, info: LayerInfo, load: Load, live_bytes: int, flash_bytes: int, hardware: Hardware) -> Layer:
+    spent, flops = hardware.model.price(load, hardware), 0
+    for operation in OPERATIONS:
+        flops += load.counts.get(operation, 0)
+    layer = Layer(
         name,
         info.type,
         info.output_shape,
         live_bytes,
-        **load.counts,
-        flops=sum([number for field, number in load.counts.items() if field in OPERATIONS]),
+        flops=flops,
         params=info.params,
         size_bytes=info.size_bytes,
-        flash_bytes=sum([traffic.flash for _, traffic in load.kernels]),
-        **asdict(hardware.model.price(load, hardware)),
+        flash_bytes=flash_bytes,
+        compute_energy_j=spent.compute_energy_j,
+        memory_energy_j=spent.memory_energy_j,
+        energy_j=spent.energy_j,
+        cycles=spent.cycles,
+        latency_s=spent.latency_s,
+        mul_energy_j=spent.mul_energy_j,
+        add_energy_j=spent.add_energy_j,
     )
+    return replace(layer, **load.counts)
 
 
 def _totals(layers: list[Layer], nothing: Layer, peak_ram_bytes: int) -> Totals:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from operator import sub
 
 from msgspec import Struct
 
@@ -23,11 +24,10 @@ class Activations(Struct, frozen=True):
 
     def plan(self, kernels: Sequence[Kernel], lifetimes: Sequence[Lifetime]) -> Plan:
         steps = len(kernels)
-        change, written, reused = [0] * (steps + 2), [0] * steps, [0] * steps
+        freed, written, reused = [0] * (steps + 2), [0] * steps, [0] * steps
         inputs = 0
         for life in lifetimes:
-            change[max(life.born, 0)] += life.size_bytes
-            change[life.last_used + 1] -= life.size_bytes
+            freed[life.last_used + 1] += life.size_bytes
             if life.born < 0:
                 inputs += life.size_bytes
             else:
@@ -35,9 +35,10 @@ class Activations(Struct, frozen=True):
         for life in lifetimes:
             if life.born < (step := life.last_used) < steps and (share := self._reusable(kernels, life)):
                 reused[step] = max(reused[step], int(share * min(life.size_bytes, written[step])))
-        live = [alive - saved + self.scratch_bytes for alive, saved in zip(accumulate(change), reused, strict=False)]
+        before = inputs + self.scratch_bytes
+        live = [before + net - saved for net, saved in zip(accumulate(map(sub, written, freed)), reused, strict=True)]
         # The inputs are in memory before the first operator runs, even in a model that has none.
-        return Plan(live, max([inputs + self.scratch_bytes, *live]))
+        return Plan(live, max([before, *live]))
 
     def _reusable(self, kernels: Sequence[Kernel], dying: Lifetime) -> float:
         """How far an operator can write over an input that nothing needs after it."""

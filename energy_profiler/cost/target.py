@@ -9,6 +9,7 @@ from energy_profiler.common.toml_table import Figure, Table
 from energy_profiler.cost.planner import Activations
 from energy_profiler.cost.traffic import Traffic
 from energy_profiler.ir.graph import Node
+from energy_profiler.ir.work import Work
 from energy_profiler.passes.fuse import Kernel
 
 PROFILE_DTYPES = ("float64", "float32", "float16", "bfloat16", "int32", "int16", "int8")
@@ -18,7 +19,7 @@ class Load(Struct, gc=False):
     """What one layer asks of a target."""
 
     model_weight_bytes: int  # of all the layers
-    nodes: list[Node]
+    work: list[tuple[Node, Work, int]]  # each node, with a piece of work and how many times it does that
     kernels: list[tuple[Kernel, Traffic]]  # those that start in this layer
     counts: dict[str, int]  # by the fields of Counts, where not zero
 

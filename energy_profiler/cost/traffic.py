@@ -27,10 +27,10 @@ def traffic_of(kernels: Sequence[Kernel]) -> Iterator[Traffic]:
                 activations += storage.dtype.bytes_of(elements)
             # A lone number is part of the code, unless it is all the weight or bias that a layer has.
             elif storage.role != BLANK and (storage.elements > 1 or type(kernel.head.op) is Contract):
-                weights += storage.dtype.bytes_of(elements)
-                if storage.identity not in stored:
-                    stored.add(storage.identity)
-                    flash += storage.size_bytes
+                weights += (size := storage.dtype.bytes_of(elements))
+                if (identity := storage.identity) not in stored:
+                    stored.add(identity)
+                    flash += size if elements == storage.elements else storage.size_bytes
         yield Traffic(activations, weights, flash)
 
 
@@ -39,9 +39,13 @@ def _accesses(kernel: Kernel) -> tuple[dict[Value, int], int]:
     head = kernel.head
     read: dict[Value, int] = {}
     for value in dict.fromkeys(kernel.reads):
-        storage = value.base or value  # a broadcast or overlapping view costs no more than what is behind it
-        read[storage] = min(read.get(storage, 0) + value.elements, storage.elements)
-    written = sum([value.size_bytes for value in kernel.writes])
+        if value.base is None:
+            read[value] = value.elements
+        else:  # a broadcast or overlapping view costs no more than what is behind it
+            read[value.base] = min(read.get(value.base, 0) + value.elements, value.base.elements)
+    written = 0
+    for value in kernel.writes:
+        written += value.size_bytes
     if head.op.kind == "gather":
         table = head.inputs[0].storage
         read[table] = min(read[table], head.outputs[0].elements)

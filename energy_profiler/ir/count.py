@@ -25,8 +25,9 @@ def work(node: Node) -> Work:
 def operands(node: Node) -> Operands:
     """Only a contraction's two can differ. Other operators convert theirs to one dtype."""
     if type(node.op) is Contract:
-        return Operands(node.inputs[0].storage.dtype, node.inputs[1].storage.dtype, node.op.product == "l1")
-    dtypes = {value.storage.dtype for value in node.inputs + node.outputs if value.role == ACTIVATION}
+        data, weight = node.inputs[:2]
+        return Operands((data.base or data).dtype, (weight.base or weight).dtype, node.op.product == "l1")
+    dtypes = {(value.base or value).dtype for value in node.inputs + node.outputs if value.role == ACTIVATION}
     dtype = dtypes.pop() if len(dtypes) == 1 else max(dtypes, key=_rank, default=DTYPES["float32"])
     return Operands(dtype, dtype)
 

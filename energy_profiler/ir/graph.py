@@ -41,7 +41,7 @@ class Value(Struct, frozen=True, eq=False, gc=False):
 
     @property
     def size_bytes(self) -> int:
-        return self.dtype.bytes_of(self.elements)
+        return (self.elements * self.dtype.bits + 7) // 8
 
     @property
     def stored_elements(self) -> int:
@@ -163,15 +163,13 @@ class Graph(Struct, frozen=True):
         changed: dict[Value, Value] = {}
 
         def convert(value: Value) -> Value:
-            if value not in changed:
-                base = convert(value.base) if value.base else None
-                dtype = base.dtype if base else DTYPES[dtype_of(value)]
-                changed[value] = replace(value, dtype=dtype, base=base)
-            return changed[value]
+            base = value.base and (changed.get(value.base) or convert(value.base))
+            changed[value] = new = replace(value, dtype=base.dtype if base else DTYPES[dtype_of(value)], base=base)
+            return new
 
         def convert_all(values: tuple[Value, ...]) -> tuple[Value, ...]:
-            return tuple(map(convert, values))
+            return tuple([changed.get(value) or convert(value) for value in values])
 
-        nodes = tuple(replace(n, inputs=convert_all(n.inputs), outputs=convert_all(n.outputs)) for n in self.nodes)
+        nodes = tuple([replace(n, inputs=convert_all(n.inputs), outputs=convert_all(n.outputs)) for n in self.nodes])
         inputs, outputs, state = map(convert_all, (self.inputs, self.outputs, self.state))
         return replace(self, nodes=nodes, inputs=inputs, outputs=outputs, state=state)

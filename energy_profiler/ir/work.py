@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from energy_profiler.ir.dtypes import DType
 
 
-class Operands(NamedTuple):
+class Operands(Struct, frozen=True, gc=False):
     """What one term of a contraction combines, and how."""
 
     data: DType

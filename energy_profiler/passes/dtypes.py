@@ -12,9 +12,9 @@ from energy_profiler.ir.graph import ACTIVATION, Contract, Graph, Map, Node, Val
 
 def network_dtypes(graph: Graph) -> frozenset[str]:
     """The dtypes that the network computes in. Other integers are indices, and a lone number is part of the code."""
-    held = (value.storage for node in graph.nodes for value in node.inputs)
-    tensors = [value for value in held if value.elements > 1 or value.role == ACTIVATION]
-    return frozenset(value.dtype for value in (*tensors, *graph.inputs)) & (REAL_FLOATS | {"int8"})
+    held = [value.base or value for node in graph.nodes for value in node.inputs]
+    dtypes = {value.dtype for value in held if value.elements > 1 or value.role == ACTIVATION}
+    return frozenset(dtypes.union(value.dtype for value in graph.inputs)) & (REAL_FLOATS | {"int8"})
 
 
 def apply_quantise_marks(graph: Graph) -> Graph:

@@ -18,14 +18,11 @@ _ALONG_AXES = ("sum", "mean", "statistic", "normalise")
 class Kernel(Struct, frozen=True, gc=False):
     """Nodes that run as one. What passes between them never reaches memory."""
 
-    nodes: tuple[Node, ...]
+    head: Node
+    nodes: tuple[Node, ...]  # the head, then what is fused onto it
     reads: tuple[Value, ...]
     writes: tuple[Value, ...]
     in_place: bool  # whether it can write over an input
-
-    @property
-    def head(self) -> Node:
-        return self.nodes[0]
 
 
 def fuse(graph: Graph) -> list[Kernel]:
@@ -51,7 +48,7 @@ def fuse(graph: Graph) -> list[Kernel]:
                         reads += (value,)
                 inner.add(node.outputs[0])
         in_place = head.op.kind == "update" or (rowwise and _size(run[-1].outputs) >= _size(head.inputs))
-        kernels.append(Kernel(run, reads, run[-1].outputs, in_place))
+        kernels.append(Kernel(head, run, reads, run[-1].outputs, in_place))
         start = end
     return kernels
 
@@ -61,7 +58,7 @@ def _is_rowwise(node: Node) -> bool:
 
 
 def _size(values: tuple[Value, ...]) -> int:
-    return max([value.elements for value in values], default=0)
+    return values[0].elements if len(values) == 1 else max([value.elements for value in values], default=0)
 
 
 def _end_of_run(nodes: tuple[Node, ...], start: int, rowwise: bool, readers: Counter[Value]) -> int:

@@ -50,8 +50,7 @@ class Datapath(Struct, frozen=True, eq=False):
 
     def price(self, load: Load, hardware: Hardware) -> Spent:
         compute = multiplying = adding = moving = 0.0
-        for node in load.nodes:
-            unit, times = count.unit_work(node)
+        for node, unit, times in load.work:
             whole, mul, add = _unit_energy(self, unit, count.operands(node), hardware.dtype)
             compute, multiplying, adding = compute + times * whole, multiplying + times * mul, adding + times * add
         for kernel, traffic in load.kernels:
