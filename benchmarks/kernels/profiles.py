@@ -6,9 +6,9 @@ from pathlib import Path
 FOLDER = Path(__file__).parents[2] / "hardware_profiles"
 
 
-def write(profile: str, table: str, numbers: dict[str, float]) -> None:
+def write(profile: str | Path, table: str, numbers: dict[str, float]) -> None:
     """Each key must be in the table already, as a plain number or as ``{ value = ... }``. The rest is kept."""
-    path = FOLDER / f"{profile}.toml"
+    path = profile if isinstance(profile, Path) else FOLDER / f"{profile}.toml"
     before, header, rest = path.read_text("utf-8").partition(f"\n[{table}]\n")
     for key, number in numbers.items():
         rest, found = re.subn(rf"(?m)^({key} = (?:{{ value = )?)[-+.\de]+", rf"\g<1>{number:g}", rest, count=1)

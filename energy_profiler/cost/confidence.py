@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from energy_profiler.common import units
-from energy_profiler.cost.target import Accuracy
+from energy_profiler.cost.cores import adder_ratios
+from energy_profiler.cost.target import Accuracy, Hardware
 from energy_profiler.report import Estimate
 from energy_profiler.report.cautions import Caution, Topic
 
@@ -41,6 +42,20 @@ def cautions(accuracy: Accuracy, terms: int, batch: int, layer_kinds: set[str]) 
     if unseen := sorted(layer_kinds - {"adder", *accuracy.layers}):
         text = f"No measured model had {' or '.join(unseen)} layers, so they are outside the fit."
         yield Caution(Topic.UNMEASURED_LAYERS, text)
-    if "adder" in layer_kinds - set(accuracy.layers):
+
+
+def adder_cautions(hardware: Hardware) -> Iterator[Caution]:
+    """What a board's price of adder layers rests on, unless its measurements had some."""
+    accuracy = hardware.accuracy
+    if accuracy and "adder" in accuracy.layers:
+        return
+    band = " The error band is that of multiplying models." if accuracy and accuracy.latency_band else ""
+    if adder_ratios(hardware):
+        text = (
+            "Adder layers need a kernel that the runtime does not ship. "
+            "Their saving is simulated on a Cortex-M4, not measured."
+        )
+        yield Caution(Topic.UNMEASURED_LAYERS, text + band)
+    elif accuracy:
         text = "Nobody has measured adder layers here. They are priced as multiplying layers, with no saving."
-        yield Caution(Topic.UNMEASURED_LAYERS, text)
+        yield Caution(Topic.UNMEASURED_LAYERS, text + band)

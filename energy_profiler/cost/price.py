@@ -73,6 +73,8 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         assumptions=[*graph.assumptions, *hardware.assumptions, *notes],
         sources=hardware.sources,
     )
+    if totals.adder_terms:
+        report = report.with_cautions(confidence.adder_cautions(hardware))
     if not (accuracy := hardware.accuracy):
         return report
     kinds = set(filter(None, map(layer_kind, kernels)))

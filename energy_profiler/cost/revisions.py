@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from energy_profiler.cost.cores import adder_ratios
 from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.target import Hardware
+from energy_profiler.ir import count
 from energy_profiler.ir.graph import Graph, Reduce
 from energy_profiler.ir.work import OPERATIONS, PRODUCTS
 
@@ -19,10 +21,15 @@ def _times_terms_of_user_rules(graph: Graph, hardware: Hardware) -> bool:
     return isinstance(hardware.model, MeasuredBoard) and any(work.terms for work in works)
 
 
+def _simulates_adder_terms(graph: Graph, hardware: Hardware) -> bool:
+    return bool(adder_ratios(hardware)) and any(count.unit_work(node)[0].adder_terms for node in graph.nodes)
+
+
 # One line for each change that gave an unchanged model another figure on an unchanged profile. Reports store
 # positions in this list, so it only grows, at the end.
 REVISIONS = [
     Revision("latency_s", _times_terms_of_user_rules),
+    Revision("latency_s", _simulates_adder_terms),
 ]
 
 _ENERGY_PARTS = {"mul_energy_j", "add_energy_j", "compute_energy_j"}

@@ -71,6 +71,7 @@ class Hardware(Struct, frozen=True):
     name: str
     runtime: str | None
     device_class: str | None
+    core: str | None
     dtype: str  # what a model is deployed in when the profile lacks the model's own dtype
     model: CostModel
     power_w: float | None

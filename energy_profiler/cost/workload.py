@@ -5,6 +5,8 @@ from math import prod
 from msgspec import Struct
 from msgspec.structs import replace
 
+from energy_profiler.cost.cores import adder_ratios
+from energy_profiler.cost.target import Hardware
 from energy_profiler.ir import count
 from energy_profiler.ir.graph import ACTIVATION, Contract, Reduce
 from energy_profiler.ir.work import OPERATIONS
@@ -34,13 +36,14 @@ class Workload(Struct, frozen=True, gc=False):
 KINDS = Workload.__struct_fields__
 
 
-def workload(kernel: Kernel, traffic_bytes: int, cache_bytes: int | None) -> Workload:
-    """An adder term takes as long as a MAC: a CPU adds and multiplies at the same rate."""
+def workload(kernel: Kernel, traffic_bytes: int, hardware: Hardware) -> Workload:
+    """An adder term is the share of a MAC that was simulated for the board's core, or else a whole one."""
     head, *fused = kernel.nodes
     if head.op.kind == "hold":
         return Workload()
+    cache_bytes = hardware.cache_bytes
     written = sum(value.elements for value in kernel.writes)
-    amounts = {
+    amounts: dict[str, float] = {
         "operator": 1,
         "fused_element": sum(node.outputs[0].elements for node in fused),
         "spilled_byte": traffic_bytes if cache_bytes and traffic_bytes > cache_bytes else 0,
@@ -54,13 +57,16 @@ def workload(kernel: Kernel, traffic_bytes: int, cache_bytes: int | None) -> Wor
         read = sum(value.stored_elements for value in kernel.reads if value.role == ACTIVATION)
         amounts["other_element"] = read + written
     if type(op) is Contract:
-        amounts[kind := _mac_kind(op)] = op.terms
+        kind, terms, adder_terms = _mac_kind(op), op.terms, op.terms if op.product == "l1" else 0
         if kind in ("conv3x3_mac", "conv_mac"):
             amounts["patch_element"] = op.groups * op.rows * op.depth
     else:  # terms here are a user rule's, and are timed as those of a linear layer
         unit, times = count.unit_work(replace(head, repeats=1))
-        amounts["pointwise_mac"] = work.terms
+        kind, terms, adder_terms = "pointwise_mac", work.terms, work.adder_terms
         amounts["other_operation"] = times * sum(getattr(unit, operation) for operation in OPERATIONS)
+    amounts[kind] = terms
+    if adder_terms:
+        amounts[kind] += adder_terms * (adder_ratios(hardware).get(kind, 1) - 1)
     return Workload(**{kind: amount * head.repeats for kind, amount in amounts.items()})
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from energy_profiler.common import units
 from energy_profiler.common.toml_table import COUNT, FLAG, PRICE, SHARE, TEXTS, Figure, Table
+from energy_profiler.cost.cores import CORES
 from energy_profiler.cost.models import COST_MODELS
 from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.planner import Activations
@@ -24,7 +25,7 @@ _MODEL_TABLES = tuple(dict.fromkeys(table for model in COST_MODELS for table in 
 def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
     """A profile that is about to be calibrated need not be ``whole``, and has no default dtype."""
     file.check_schema(SCHEMA)
-    file.allow(("schema", "name", "runtime", "class", "dtype", "notes", *_MODEL_TABLES, *_COMMON_TABLES))
+    file.allow(("schema", "name", "runtime", "class", "core", "dtype", "notes", *_MODEL_TABLES, *_COMMON_TABLES))
     sources = file.table("sources")
     file.sources.update({name: sources.text(name) for name in sources.entries})
 
@@ -36,6 +37,7 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
         name=file.text("name", hardware_id),
         runtime=file.text("runtime") if "runtime" in file else None,
         device_class=file.text("class") if "class" in file else None,
+        core=file.text("core") if "core" in file else None,
         dtype=file.text("dtype", "float32" if whole else ""),
         model=_cost_model(file, whole, assumptions),
         power_w=_power_w(power),
@@ -51,6 +53,10 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
     )
     if hardware.device_class not in (None, *DEVICE_CLASSES):
         raise ProfileError(f"class is {brief(hardware.device_class)}; use one of {', '.join(DEVICE_CLASSES)}")
+    if hardware.core not in (None, *CORES):
+        raise ProfileError(f"core is {brief(hardware.core)}; use one of {', '.join(CORES)}, or leave it out")
+    if hardware.core and not isinstance(hardware.model, MeasuredBoard):
+        raise ProfileError("core sets the price of adder terms beside [latency] only; remove it")
     if whole:
         _check_dtype(hardware.dtype, hardware.model.dtypes)
     if "latency" in file and any(f.assumed for f in hardware.figures if f.key == "power.active_mw"):

@@ -27,6 +27,6 @@ class MeasuredBoard(Struct, frozen=True):
         """A measured time does not say what it was spent on, so energy is not split."""
         latency = 0.0
         for kernel, traffic in load.kernels:
-            amounts = workload(kernel, traffic.activations, hardware.cache_bytes)
+            amounts = workload(kernel, traffic.activations, hardware)
             latency += sum(map(mul, astuple(amounts), astuple(self.seconds)))
         return Spent(energy_j=hardware.drawn_j(latency), latency_s=latency)

@@ -78,7 +78,7 @@ class _Counts:
         self._kernels = fuse(graph)
         self._lifetimes = lifetimes(graph, self._kernels)
         steps = list(zip(self._kernels, traffic_of(self._kernels), strict=True))
-        each = [astuple(workload(kernel, traffic.activations, facts.cache_bytes)) for kernel, traffic in steps]
+        each = [astuple(workload(kernel, traffic.activations, facts)) for kernel, traffic in steps]
         self.amounts = np.sum([astuple(Workload()), *each], axis=0, dtype=float)
         self.terms = sum(count.work(node).terms for node in graph.nodes if type(node.op) is Contract)
         self.flash_bytes = sum(traffic.flash for _, traffic in steps)

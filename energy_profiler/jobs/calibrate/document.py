@@ -23,6 +23,8 @@ def with_fit(text: str, fitted: Fitted, citation: str) -> str:
     document.setdefault("schema", SCHEMA)
     document.setdefault("name", hardware.name)
     document["class"], document["dtype"] = hardware.device_class, hardware.dtype
+    if hardware.core:
+        document["core"] = hardware.core
     document.setdefault("sources", {}).setdefault(_SOURCE, citation)
 
     def put(table: str, key: str, value: float, **origin: str) -> None:

@@ -121,7 +121,7 @@ def fit_one(
             f"give --dtype with the one that the board ran in: {', '.join(PROFILE_DTYPES)}"
         )
     if start:
-        facts = replace(facts, cache_bytes=facts.cache_bytes or start.cache_bytes)
+        facts = replace(facts, cache_bytes=facts.cache_bytes or start.cache_bytes, core=facts.core or start.core)
         if facts.activations == type(facts.activations)():
             facts = replace(facts, activations=start.activations)
     device_class = facts.device_class or (start and start.device_class) or class_by_speed(speed)
