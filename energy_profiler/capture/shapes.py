@@ -7,7 +7,8 @@ Rejected where PyTorch certainly would, or returns None to leave an unusual call
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from contextlib import suppress
+from functools import partial, reduce
 from math import floor, inf, prod
 from operator import gt
 from typing import Any
@@ -17,7 +18,7 @@ import torch
 from energy_profiler.capture.layout import Layout, dense, dtype_name
 from energy_profiler.ir.inputs import shape_text
 from energy_profiler.lowering.aten.rule import per_axis, window_of
-from energy_profiler.lowering.shapes import Mismatch, Window, broadcast, concatenated, stretches
+from energy_profiler.lowering.shapes import Mismatch, Window, checked_broadcast, concatenated, depth_to_space
 
 ShapeRule = Callable[..., Layout | tuple[Layout, ...] | None]
 
@@ -203,7 +204,7 @@ def _average_pool(axes: int) -> ShapeRule:
         count_include_pad: bool = True, divisor: int | None = None,
     ) -> Layout | None:  # fmt: skip
         if axes == 3 and (source.dtype in _HALVES or any(map(gt, per_axis(kernel, 3), source.shape[-3:]))):
-            return None  # this kernel alone refuses both
+            return None  # avg_pool3d refuses 16-bit floats, and a window larger than the unpadded input
         places = _pool_places(source, axes, kernel, stride, padding, 1, ceil_mode)
         return _pooled(source, places, keeps_format=axes < 3) if places and divisor != 0 else None
 
@@ -257,18 +258,11 @@ def _channel_shuffle(source: Layout, groups: int) -> Layout | None:
     return _in_format_of(source.shape, source)
 
 
-def _pixel_shuffle(source: Layout, factor: int) -> Layout | None:
-    if not _is_image(source, 2) or factor < 1 or source.shape[-3] % factor**2:
-        return None
-    *batch, channels, height, width = source.shape
-    return _in_format_of((*batch, channels // factor**2, height * factor, width * factor), source)
-
-
-def _pixel_unshuffle(source: Layout, factor: int) -> Layout | None:
-    if not _is_image(source, 2) or factor < 1 or source.shape[-2] % factor or source.shape[-1] % factor:
-        return None
-    *batch, channels, height, width = source.shape
-    return _in_format_of((*batch, channels * factor**2, height // factor, width // factor), source)
+def _pixel_shuffle(source: Layout, factor: int, inverse: bool = False) -> Layout | None:
+    with suppress(Mismatch):
+        if _is_image(source, 2):
+            return _in_format_of(source.shape[:-3] + depth_to_space(source.shape[-3:], factor, inverse), source)
+    return None
 
 
 def _pad(source: Layout, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Layout | None:
@@ -291,10 +285,6 @@ def _pad(source: Layout, pad: Sequence[int], mode: str = "constant", value: floa
     if value or min(pad) < 0 or (axes, len(shape)) == (3, 4):
         return None
     return _image(shape, source.dtype, mode != "circular" and source.channels_last)
-
-
-def _constant_pad(source: Layout, pad: Sequence[int], value: float = 0) -> Layout | None:
-    return _pad(source, pad, "constant", value)
 
 
 def _promoted(parts: Sequence[Layout]) -> torch.dtype | None:
@@ -385,23 +375,16 @@ def _widened_gains_match(source: Layout, shape: Sequence[int], gains: Sequence[A
     )
 
 
-def _check_ending(source: Layout, ending: Sequence[int]) -> None:
-    if source.shape[-len(ending) :] != tuple(ending):
-        raise Rejected(f"it takes inputs that end in {shape_text(tuple(ending))}, but got {shape_text(source.shape)}")
-
-
 def _layer_norm(source: Layout, normalised: Sequence[int], *gains: Any) -> Layout | None:
     if not normalised or not _widened_gains_match(source, normalised, gains):
         return None
-    _check_ending(source, normalised)
+    if source.shape[-len(normalised) :] != (ending := tuple(normalised)):
+        raise Rejected(f"it takes inputs that end in {shape_text(ending)}, but got {shape_text(source.shape)}")
     return dense(source.shape, source.dtype)
 
 
 def _rms_norm(source: Layout, normalised: Sequence[int], *gains: Any) -> Layout | None:
-    if not normalised or not _widened_gains_match(source, normalised, gains):
-        return None
-    _check_ending(source, normalised)
-    return _in_format_of(source.shape, source)
+    return _in_format_of(source.shape, source) if _layer_norm(source, normalised, *gains) else None
 
 
 def _group_norm(source: Layout, groups: int, *gains: Any) -> Layout | None:
@@ -430,15 +413,15 @@ def _elementwise(source: Layout, *settings: Any, **named: Any) -> Layout | None:
 
 def _broadcast(first: Layout, second: Layout) -> Layout | None:
     """Even the stride of an axis of size 1 can decide the result's format, so both must be plainly dense."""
-    shape = broadcast(first.shape, second.shape)
-    for operand in (first, second):
-        if not stretches(operand.shape, shape) or 0 in shape or operand != dense(operand.shape, first.dtype):
-            return None
-    return first if shape == first.shape else dense(shape, first.dtype)
+    with suppress(Mismatch):
+        shape = checked_broadcast(first.shape, second.shape)
+        if 0 not in shape and all(one == dense(one.shape, first.dtype) for one in (first, second)):
+            return first if shape == first.shape else dense(shape, first.dtype)
+    return None
 
 
 def _recurrent(data: Layout, states: Any, weights: Any, *settings: Any) -> tuple[Layout, ...] | None:
-    """The modules have checked every size by the time they call this."""
+    """nn.LSTM, nn.GRU and nn.RNN check every size before they call the operator."""
     *_, bidirectional, batch_first = settings
     states = states if isinstance(states, list) else [states]
     _check_dtypes(data, *weights, *states)
@@ -455,7 +438,7 @@ RULES: dict[str, ShapeRule] = {
     "linear": _linear,
     "im2col": _patches,
     "pad": _pad,
-    "constant_pad_nd": _constant_pad,
+    "constant_pad_nd": lambda source, pad, value=0: _pad(source, pad, "constant", value),
     **dict.fromkeys(("cat", "concat", "concatenate"), _cat),
     "stack": _stack,
     "repeat": _repeat,
@@ -465,7 +448,7 @@ RULES: dict[str, ShapeRule] = {
     "glu": _glu,
     "channel_shuffle": _channel_shuffle,
     "pixel_shuffle": _pixel_shuffle,
-    "pixel_unshuffle": _pixel_unshuffle,
+    "pixel_unshuffle": partial(_pixel_shuffle, inverse=True),
     "layer_norm": _layer_norm,
     "rms_norm": _rms_norm,
     "batch_norm": _batch_norm,

@@ -8,6 +8,7 @@ from math import prod
 from typing import Any
 
 from energy_profiler.ir.graph import Shape
+from energy_profiler.lowering.shapes import index_in
 
 Numbers = list[Any]  # in row-major order
 
@@ -36,6 +37,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+class Unresolved(Exception):
+    """A result's shape depends on numbers that are not known before the model runs."""
+
+
 def evaluate(kind: str, shape: Shape, lists: Iterable[Numbers], shapes: Iterable[Shape]) -> Numbers:
     """One of FUNCTIONS, on operands of ``shapes`` that broadcast to ``shape``."""
     return list(map(FUNCTIONS[kind], *(spread(*operand, shape) for operand in zip(lists, shapes, strict=True))))
@@ -52,6 +57,10 @@ def pick(numbers: Numbers, shape: Shape, indices: Mapping[int, Iterable[int]], o
         for axis in order or range(len(shape))
     ]
     return [numbers[sum(offset)] for offset in product(*offsets)]
+
+
+def take(shape: Shape, axis: int, numbers: Numbers, indices: Numbers) -> Numbers:
+    return pick(numbers, shape, {index_in(len(shape), axis): [index_in(shape[axis], at) for at in indices]})
 
 
 def spread(numbers: Numbers, shape: Shape, to: Shape) -> Numbers:

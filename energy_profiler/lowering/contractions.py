@@ -25,7 +25,7 @@ def _contract(builder: Builder, op: Contract, inputs: tuple[Value, ...], shape: 
     return builder.emit(op, inputs, shape, dtype, ACTIVATION if first_state else LITERAL)
 
 
-def as_weights(builder: Builder, data: Value, weight: Value) -> Value:
+def quantised_like(builder: Builder, data: Value, weight: Value) -> Value:
     """A dynamically quantised layer converts its float input, and multiplies integers."""
     if data.dtype.is_float and not weight.dtype.is_float:
         return elementwise(builder, "cast", data.shape, "int8", data)
@@ -58,6 +58,10 @@ def linear(builder: Builder, data: Value, weight: Value, bias: Value | None, sha
     axis = len(shape) - 1 if len(weight.shape) > 1 else None
     op = Contract("matmul", 1, prod(shape) // max(cols, 1), cols, depth, axis, 1 if bias else 0)
     return _contract(builder, op, (data, weight, bias) if bias else (data, weight), shape, dtype)
+
+
+def transpose(builder: Builder, matrices: Value) -> Value:
+    return builder.permute(matrices, (*range(len(matrices.shape) - 2), -1, -2))
 
 
 def matmul(builder: Builder, left: Value, right: Value, bias: Value | None = None, dtype: str | None = None) -> Value:
@@ -172,16 +176,9 @@ def attention(builder: Builder, query: Value, key: Value, value: Value, mask: Va
 
 
 def recurrent(
-    builder: Builder,
-    cell: str,
-    data: Value,
-    weights: Sequence[Value],
-    biases: Sequence[Value],
-    states: Sequence[Value],
-    shape: Shape,
-    dtype: str,
-    steps: int = 1,
-) -> Value:
+    builder: Builder, cell: str, data: Value, weights: Sequence[Value], biases: Sequence[Value],
+    states: Sequence[Value], shape: Shape, dtype: str, steps: int = 1,
+) -> Value:  # fmt: skip
     """One direction of one recurrent layer over all its steps; ``weights`` hold every gate."""
     gates, work = CELLS[cell]
     rows, hidden = prod(shape[:-1]), shape[-1]

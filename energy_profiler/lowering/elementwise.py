@@ -3,7 +3,7 @@
 from typing import Any
 
 from energy_profiler.ir.builder import Builder
-from energy_profiler.ir.graph import Map, Shape, Value
+from energy_profiler.ir.graph import ACTIVATION, Map, Shape, Value
 from energy_profiler.ir.work import Work
 
 FREE = Work()
@@ -67,14 +67,8 @@ _COMPLEX_COSTS = {
 
 def elementwise(builder: Builder, kind: str, shape: Shape, dtype: str, *operands: Any) -> Value:
     """Apply a function of COSTS to operands that are Values or plain numbers."""
-    inputs: tuple[Value, ...] = ()
-    numbers: tuple[float | None, ...] = ()
-    for operand in operands:
-        if type(operand) is Value:
-            inputs += (operand,)
-            numbers += (None,)
-        elif isinstance(operand, int | float):
-            numbers += (operand,)
+    inputs = tuple(one for one in operands if type(one) is Value)
+    numbers = tuple(None if isinstance(one, Value) else one for one in operands if isinstance(one, (Value, int, float)))
     work = COSTS[kind]
     if dtype[0] == "c" or kind == "abs":
         work = _COMPLEX_COSTS.get((kind, sum(map(_is_complex, operands))), work)
@@ -88,6 +82,11 @@ def _is_complex(operand: Any) -> bool:
 def apply(builder: Builder, kind: str, source: Value, *others: Any) -> Value:
     """An elementwise function whose result is shaped like its first operand."""
     return elementwise(builder, kind, source.shape, source.dtype, source, *others)
+
+
+def noise(builder: Builder, shape: Shape, dtype: str, inputs: tuple[Value, ...] = ()) -> Value:
+    """Random numbers are drawn at every inference, so nothing that is computed from them is constant."""
+    return builder.emit(Map("random", COSTS["random"]), inputs, shape, dtype, ACTIVATION)
 
 
 def power(builder: Builder, shape: Shape, dtype: str, base: Any, exponent: Any) -> Value:

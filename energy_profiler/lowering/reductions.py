@@ -8,7 +8,7 @@ from energy_profiler.ir.graph import ACTIVATION, Map, Move, Reduce, Shape, Value
 from energy_profiler.ir.work import Work
 from energy_profiler.lowering.elementwise import ADD, COMPARE, COSTS, FREE, MUL, SPECIAL, apply, power
 
-# Combining n elements takes n - 1 steps. Each entry is the kind, a step, and the finish of one result.
+# Combining n elements takes n - 1 steps. Each entry is the node's kind, a step's work, and each result's.
 _REDUCTIONS = {
     "sum": ("sum", ADD, FREE),
     "mean": ("mean", ADD, MUL),
@@ -40,12 +40,8 @@ def variance(builder: Builder, source: Value, shape: Shape) -> Value:
 
 def vector_norm(builder: Builder, source: Value, shape: Shape, order: float) -> Value:
     if order in (0, 1) or abs(order) == float("inf"):
-        return reduce(
-            builder,
-            "sum" if order in (0, 1) else "max",
-            apply(builder, "abs" if order else "ne", source),
-            shape,
-        )
+        terms = apply(builder, "abs" if order else "ne", source)
+        return reduce(builder, "sum" if order in (0, 1) else "max", terms, shape)
     magnitudes = source if order % 2 == 0 else apply(builder, "abs", source)
     powers = power(builder, source.shape, source.dtype, magnitudes, order)
     return apply(builder, "sqrt", reduce(builder, "sum", powers, shape))
@@ -103,12 +99,7 @@ def softmax(builder: Builder, source: Value, length: int, log: bool = False) -> 
 
 
 def normalise(
-    builder: Builder,
-    source: Value,
-    length: int,
-    weight: Value | None,
-    bias: Value | None,
-    centred: bool = True,
+    builder: Builder, source: Value, length: int, weight: Value | None, bias: Value | None, centred: bool = True
 ) -> Value:
     """Layer, group, instance or (not centred) RMS normalisation of rows of ``length``."""
     elements = source.elements
@@ -120,17 +111,15 @@ def normalise(
     return builder.emit(Reduce("normalise", work), inputs, source.shape, source.dtype)
 
 
-_AFFINE = Map("affine", COSTS["affine"])
-
-
 def batch_norm(builder: Builder, source: Value, statistics: Sequence[Value], axis: int = 1) -> Value:
     """Stored statistics and gains come down to a scale and a shift for each channel."""
+    op = Map("affine", COSTS["affine"])
     if any(value.role == ACTIVATION for value in statistics):
-        return builder.emit(_AFFINE, (source, *statistics), source.shape, source.dtype)
+        return builder.emit(op, (source, *statistics), source.shape, source.dtype)
     channels = (source.shape[axis],) + (1,) * (len(source.shape) - axis - 1)
     scale = derived(channels, source.dtype, "scale", statistics)
     shift = derived(channels, source.dtype, "shift", (scale,))
-    return builder.emit(_AFFINE, (source, scale, shift), source.shape, source.dtype)
+    return builder.emit(op, (source, scale, shift), source.shape, source.dtype)
 
 
 def local_response_norm(builder: Builder, source: Value, size: int) -> Value:

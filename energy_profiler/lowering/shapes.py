@@ -12,6 +12,8 @@ from energy_profiler.ir.graph import Padding, Shape
 MAX_RANK = 64
 MAX_TENSOR_ELEMENTS = 2**56  # so that its bytes fit an int64 at any dtype
 
+Selection = tuple[Shape, dict[int, Sequence[int]]]  # a slice's shape, and the indices that it keeps on each axis
+
 
 class Mismatch(Exception):
     """The operator cannot take these arguments."""
@@ -38,14 +40,9 @@ def broadcast(*shapes: Shape) -> Shape:
     return tuple(0 if 0 in sizes else max(sizes) for sizes in columns)[::-1]
 
 
-def stretches(shape: Shape, result: Shape) -> bool:
-    """Whether ``shape`` can be an operand of a broadcast with this result."""
-    return all(size in (1, whole) for size, whole in zip(shape[::-1], result[::-1], strict=False))
-
-
 def checked_broadcast(*shapes: Shape) -> Shape:
     result = broadcast(*shapes)
-    require(all(stretches(shape, result) for shape in shapes))
+    require(all(size in (1, whole) for shape in shapes for size, whole in zip(shape[::-1], result[::-1], strict=False)))
     return result
 
 
@@ -81,6 +78,24 @@ def unsqueezed(shape: Shape, axes: Sequence[int], size: int = 1) -> Shape:
     return tuple(sizes)
 
 
+def sliced(shape: Shape, index: Sequence[int | slice | None]) -> Selection:
+    """Index as NumPy does, where None is a new axis."""
+    sizes: list[int] = []
+    kept: dict[int, Sequence[int]] = {}
+    require(len(index) - index.count(None) <= len(shape))
+    for entry in index:
+        axis = len(kept)
+        if entry is None:
+            sizes.append(1)
+        elif isinstance(entry, slice):
+            require(entry.step != 0)
+            kept[axis] = range(shape[axis])[entry]
+            sizes.append(len(kept[axis]))
+        else:
+            kept[axis] = [index_in(shape[axis], entry)]
+    return (*sizes, *shape[len(kept) :]), kept
+
+
 def concatenated(shapes: Sequence[Shape], axis: int) -> Shape:
     require(len({resized(shape, axis) for shape in shapes}) == 1)
     return resized(shapes[0], axis, sum(shape[axis] for shape in shapes))
@@ -91,11 +106,13 @@ def padded(shape: Shape, padding: Padding) -> Shape:
     return tuple(size + before + after for size, (before, after) in zip(shape, padding, strict=True))
 
 
-def depth_to_space(channels: int, height: int, width: int, block: int, inverse: bool = False) -> Shape:
-    require(block > 0)
+def depth_to_space(image: Shape, block: int, inverse: bool = False) -> Shape:
+    """``image`` is channels, height and width."""
+    require(block > 0 and len(image) == 3)
+    channels, *sides = image
     if inverse:
-        return reshaped(channels * height * width, (channels * block**2, height // block, width // block))
-    return reshaped(channels * height * width, (channels // block**2, height * block, width * block))
+        return reshaped(prod(image), (channels * block**2, *(side // block for side in sides)))
+    return reshaped(prod(image), (channels // block**2, *(side * block for side in sides)))
 
 
 class Window(Struct, frozen=True):

@@ -7,7 +7,7 @@ After:  z = conv(x, padding=1)
 from msgspec.structs import replace
 
 from energy_profiler.ir.graph import Contract, Graph, Move, Node
-from energy_profiler.lowering.shapes import added, squeezed
+from energy_profiler.lowering.shapes import added
 
 
 def fold_padding(graph: Graph) -> Graph:
@@ -29,7 +29,7 @@ def _padded(node: Node, pad: Node) -> Node:
     op = node.op
     if type(op) is Contract and type(pad.op) is Move:
         # Through a view that moves the axes, the amounts cannot be matched to the kernel's.
-        same_axes = squeezed(node.inputs[0].shape, ()) == squeezed(pad.outputs[0].shape, ())
+        same_axes = node.inputs[0].shape == pad.outputs[0].shape
         padding = added(op.padding, pad.op.padding)
         op = replace(op, padding=padding if same_axes and len(padding) == len(op.kernel) else ())
     return replace(node, op=op, inputs=pad.inputs[:1] + node.inputs[1:])

@@ -52,7 +52,7 @@ def _open(text: str, arch: str | None, trust: bool) -> OpenedModule | OpenedGrap
     from energy_profiler.readers.files import open_file
 
     try:
-        return open_file(Request(Path(path), arch, trust))
+        return open_file(Request(Path(path), arch, trust, open_model))
     except OSError as error:
         raise ProfileError(f"cannot read {text!r}: {error.strerror or first_line(error)}; check the path") from error
 

@@ -20,7 +20,7 @@ _UNNAMED = re.compile(
     re.IGNORECASE,
 )
 _SEQUENCE = re.compile(r"seq|time|len|frame|step|point|token|node|edge", re.IGNORECASE)
-# Smaller ones are for files that bound the size.
+# Sizes to try for the axis, which can then be traced as a factor. The smaller are for files that bound it.
 _PRIMES = (251, 31, 13, 7, 3)
 
 
@@ -33,9 +33,9 @@ def is_unnamed(name: str) -> bool:
 
 
 def is_batch(single: Graph, read: Callable[[int], Graph], is_named: bool) -> bool:
-    """``single`` is the graph of one entry, and ``read`` gives that of more. A name yields only to a recurrence."""
+    """Whether a free axis is the batch. ``single`` is the graph with it at 1, and ``read`` gives that at any size."""
     if is_named and not any(node.op.kind == "recurrent" for node in single.nodes):
-        return True
+        return True  # only a recurrent layer that steps along the axis overrules its name
     sizes = {value.elements for node in single.nodes for value in (*node.inputs, *node.outputs)}
     for prime in _PRIMES:
         if all(size % prime for size in sizes if size):
@@ -44,7 +44,7 @@ def is_batch(single: Graph, read: Callable[[int], Graph], is_named: bool) -> boo
                 if any(type(node.op) is Contract and _has(node.op.steps, prime) for node in graph.nodes):
                     return False
                 return is_named or _keeps_apart(graph, prime)
-    return True  # it takes no other size
+    return True  # the file takes no other size
 
 
 def _keeps_apart(graph: Graph, prime: int) -> bool:

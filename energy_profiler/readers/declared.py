@@ -1,4 +1,4 @@
-"""A graph file and whatever is known of its inputs, to a Graph."""
+"""Read a graph file into a Graph, choosing each input size that the user and the file leave open."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -105,7 +105,7 @@ def _possible_batches(declared: dict[int, Declared], known: dict[str, int]) -> I
     # A lone axis is a signal or a list of tokens, unless it goes with the batch of another input.
     first = {(position, axis) for position, axis in unnamed if axis == 0}
     first = first if any(len(declared[position].sizes) > 1 for position, _ in first) else set()
-    second = {(position, 1) for position, _ in first if len(declared[position].sizes) > 2} & unnamed  # after the time
+    second = {(position, 1) for position, _ in first if len(declared[position].sizes) > 2} & unnamed  # time first
     for axes in (named | {place for place in first if not free[place]},) if named else (first, second):
         names = {free[place] for place in axes} - {""}
         batch = axes | {place for place, name in free.items() if name in names}

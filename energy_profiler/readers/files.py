@@ -11,7 +11,7 @@ _GRAPHS = (Kind.ONNX, Kind.TFLITE, Kind.PT2)
 
 
 def open_file(request: Request) -> OpenedModule | OpenedGraph:
-    """The readers' messages continue after the file's name."""
+    """A reader's error has no subject ("is damaged"), so the file's name is put before it here."""
     kind, name = sniff(request.path), repr(str(request.path))
     try:
         if kind in REFUSALS:

@@ -15,7 +15,7 @@ from energy_profiler.readers.opened import OpenedModule
 _MODEL_NAMES = ("backbone", "architecture")
 # Among the arguments that it hands to timm, these load weights.
 _LOADS = re.compile("pretrained|checkpoint_path|cache_dir")
-# Each of these becomes a Python object, or a row of a table that is really computed.
+# Limits on counts in a config, since each unit becomes a Python object or a computed row of a table.
 _MOST = {
     r"(^n_layer|layers|^depths|experts)$": 10_000,
     r"^num_(labels|classes)$": 1_000_000,

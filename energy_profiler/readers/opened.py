@@ -20,10 +20,10 @@ class OpenedModule(Struct, frozen=True):
     inputs: tuple[Input, ...] = ()  # what the file or the architecture's own config says it takes
     assumptions: tuple[str, ...] = ()
     architecture: str | None = None  # what was built for a file that holds only weights
-    guessed_arch: str | None = None  # the same as --arch takes it, if it was a guess
+    guessed_arch: str | None = None  # that architecture as an --arch value, if it was a guess
     recognised: bool = False  # whether that was told from the weights' names and shapes alone
     doubts: tuple[Doubt, ...] = ()
-    input_doubts: tuple[Doubt, ...] = ()  # those that a given input settles
+    input_doubts: tuple[Doubt, ...] = ()  # doubts that go away once the user gives an input
 
 
 Build = Callable[[str], OpenedModule]  # opens any MODEL

@@ -1,17 +1,21 @@
 """What the user asked to open, and the command to suggest when that is not enough."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
+
+from energy_profiler.readers.opened import OpenedGraph, OpenedModule
 
 FETCH_IT = "download or save it again"
 
 
 class Request(Struct, frozen=True):
     path: Path
-    arch: str | None = None
-    trust: bool = False
+    arch: str | None
+    trust: bool
+    open_model: Callable[[str], OpenedModule | OpenedGraph]  # for --arch, which is itself a MODEL
 
     def command(self, *options: str) -> str:
         """Ready to paste into a shell."""

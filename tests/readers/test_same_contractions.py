@@ -11,6 +11,7 @@ from energy_profiler.ir.graph import Contract
 from energy_profiler.nn import Adder2d
 from energy_profiler.passes.padding import fold_padding
 from energy_profiler.passes.what_if import with_adders, with_separable
+from energy_profiler.spec import Spec
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -78,7 +79,7 @@ def as_tflite(path):
 
 
 def test_a_module():
-    assert windows(trace(network(), SHAPE).graph) == EXPECTED
+    assert windows(trace(Spec(network(), inputs=SHAPE)).graph) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -87,22 +88,24 @@ def test_a_module():
 )
 def test_a_file(tmp_path, name, write):
     write(tmp_path / name)
-    assert windows(trace(tmp_path / name).graph) == EXPECTED
+    assert windows(trace(Spec(tmp_path / name)).graph) == EXPECTED
 
 
 def test_output_padding_is_less_cropping():
-    (found,) = windows(trace(nn.ConvTranspose2d(3, 4, 3, 2, 1, output_padding=1), SHAPE).graph)
+    (found,) = windows(trace(Spec(nn.ConvTranspose2d(3, 4, 3, 2, 1, output_padding=1), inputs=SHAPE)).graph)
     assert found[-1] == ((1, 0), (1, 0))
 
 
 @pytest.mark.parametrize("mode", ["zeros", "reflect"])
 def test_an_adder_convolution(mode):
     layer = Adder2d(3, 4, 3, padding=(2, 1), dilation=(2, 1), padding_mode=mode)
-    assert windows(trace(layer, SHAPE).graph) == [("conv", 256 * 4 * 27, (3, 3), (1, 1), (2, 1), ((2, 2), (1, 1)))]
+    assert windows(trace(Spec(layer, inputs=SHAPE)).graph) == [
+        ("conv", 256 * 4 * 27, (3, 3), (1, 1), (2, 1), ((2, 2), (1, 1)))
+    ]
 
 
 def test_what_ifs_keep_the_window():
-    graph = trace(network(), SHAPE).graph
+    graph = trace(Spec(network(), inputs=SHAPE)).graph
     assert windows(with_adders(graph)) == EXPECTED
     depthwise, pointwise = windows(with_separable(graph))[1:3]
     assert (depthwise[2:], pointwise[2:]) == (EXPECTED[1][2:], ((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0))))

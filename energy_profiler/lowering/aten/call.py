@@ -1,6 +1,7 @@
 """Lower one call of an ATen operator: find its rule, and see to constants, aliases and writes."""
 
 import inspect
+from collections import ChainMap
 from collections.abc import Iterable
 from functools import cache
 from itertools import cycle
@@ -14,11 +15,7 @@ from energy_profiler.ir.graph import ACTIVATION, LITERAL, Unknown, Value
 from energy_profiler.lowering.aten import distances, layout, pointwise, products, quantised, spectra, windows
 from energy_profiler.lowering.aten.rule import Results, Rule, values_in
 
-_RULES = {
-    name: rule
-    for module in (layout, pointwise, products, windows, distances, spectra, quantised)
-    for name, rule in module.RULES.items()
-}
+_RULES = ChainMap(*(module.RULES for module in (quantised, spectra, distances, windows, products, pointwise, layout)))
 
 # The keywords that ``out=(a, b)`` turns into.
 _OUT_NAMES = {
@@ -31,6 +28,8 @@ _OUT_NAMES = {
     ),
 }
 _KEEP_UNIFORM = frozenset({"neg", "mul", "div", "to", "_to_copy", "type_as"})
+_COPIES = ("copy", "fill", "clone", "to", "_to_copy", "type_as", "repeat", "repeat_interleave", "tile")
+_SEE_CONSTANTS = {*layout.VIEWS, *layout.FILLS, *products.RULES, *quantised.MARKS, *pointwise.DRAWS, *_COPIES}
 
 
 class Operator(Struct, frozen=True):
@@ -41,8 +40,7 @@ class Operator(Struct, frozen=True):
     is_view: bool
     is_fill: bool
     has_weights: bool
-    # Whether the rule has something to say about a call on constants alone.
-    sees_constants: bool
+    sees_constants: bool  # whether the rule also runs for a call on constants alone
     required: int  # how many arguments the rule takes by position
 
 
@@ -55,16 +53,10 @@ def operator(full_name: str) -> Operator:
         name = name.replace("__i", "__") if name.startswith("__i") else name[:-1]
     is_view, is_fill = name in layout.VIEWS, name in layout.FILLS
     has_weights = name in products.RULES or name.endswith("_norm") or name in ("embedding", "prelu")
-    sees_constants = (
-        is_view
-        or is_fill
-        or name in products.RULES
-        or name in quantised.MARKS
-        or name in pointwise.DRAWS
-        or name in ("copy", "fill", "clone", "to", "_to_copy", "type_as", "repeat", "repeat_interleave", "tile")
-    )
     rule = _RULES.get(name)
-    return Operator(name, full_name, rule, in_place, is_view, is_fill, has_weights, sees_constants, _required(rule))
+    return Operator(
+        name, full_name, rule, in_place, is_view, is_fill, has_weights, name in _SEE_CONSTANTS, _required(rule)
+    )
 
 
 def _required(rule: Rule | None) -> int:
@@ -141,5 +133,5 @@ def _number(argument: Any) -> float | None:
 def _recipe(arguments: Iterable[Any]) -> tuple[Any, ...]:
     # Text tells 1 from 1.0 and True, and -1 from -2, which all hash alike.
     return tuple(
-        [a.identity if type(a) is Value else _recipe(a) if type(a) in (list, tuple) else repr(a) for a in arguments]
+        a.identity if type(a) is Value else _recipe(a) if type(a) in (list, tuple) else repr(a) for a in arguments
     )

@@ -4,11 +4,11 @@ from itertools import zip_longest
 from math import prod
 from typing import Any
 
-from energy_profiler.ir.builder import SELECT, Builder, tensor
-from energy_profiler.ir.graph import ACTIVATION, BLANK, LITERAL, Map, Move, Value
+from energy_profiler.ir.builder import RESHAPE, SELECT, Builder, tensor
+from energy_profiler.ir.graph import ACTIVATION, BLANK, LITERAL, Move, Value, View
 from energy_profiler.lowering import reductions, table
 from energy_profiler.lowering.aten.rule import Results, Rule, per_axis, values_in, window_of
-from energy_profiler.lowering.elementwise import SPECIAL, apply, elementwise
+from energy_profiler.lowering.elementwise import apply, elementwise, noise
 from energy_profiler.lowering.shapes import broadcast
 
 
@@ -16,25 +16,23 @@ def _reshape(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) 
     return builder.view(source, out[0].shape, dtype=out[0].dtype)
 
 
-def _at_least(builder: Builder, out: Results, sources: Any) -> Results:
-    return [builder.view(source, part.shape) for source, part in zip(values_in([sources]), out, strict=True)]
+def _each(op: View) -> Rule:
+    def rule(builder: Builder, out: Results, sources: Any, *_: Any, **__: Any) -> Results:
+        return [builder.view(source, part.shape, op) for source, part in zip(values_in([sources]), out, strict=True)]
+
+    return rule
 
 
 def _select(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> Results:
+    whole = source.shape
     return [
-        builder.view(source, part.shape)
-        if part.shape == source.shape
-        else builder.view(source, part.shape, SELECT, part.dtype)
-        for part in out
+        builder.view(source, whole) if one.shape == whole else builder.view(source, one.shape, SELECT, one.dtype)
+        for one in out
     ]
 
 
 def _rearrange(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> Value:
     return builder.view(source, out[0].shape, SELECT)
-
-
-def _each(builder: Builder, out: Results, sources: list[Value], *_: Any, **__: Any) -> Results:
-    return [builder.view(source, part.shape, SELECT) for source, part in zip(sources, out, strict=True)]
 
 
 def _permute(builder: Builder, out: Results, source: Value, dims: list[int]) -> Value:
@@ -46,10 +44,6 @@ def _transpose(builder: Builder, out: Results, source: Value, dim0: int, dim1: i
     if len(order) > 1:
         order[dim0], order[dim1] = order[dim1], order[dim0]
     return builder.permute(source, order)
-
-
-def _transpose_matrices(builder: Builder, out: Results, source: Value) -> Value:
-    return _transpose(builder, out, source, -1, -2)
 
 
 def _move_axes(builder: Builder, out: Results, data: Value, source: Any, destination: Any) -> Value:
@@ -74,7 +68,7 @@ def _cast(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> 
 
 
 def _repeat(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> Value:
-    if source.role < ACTIVATION:  # one copy is stored
+    if source.role < ACTIVATION:  # flash holds one copy of a constant
         return builder.view(source, out[0].shape, SELECT)
     return builder.emit(Move("patches"), (source,), out[0].shape, out[0].dtype)
 
@@ -213,16 +207,11 @@ def _ones(builder: Builder, out: Results, *_: Any, **__: Any) -> Value:
 
 
 def _random(builder: Builder, out: Results, *_: Any, **__: Any) -> Value:
-    """Noise is drawn at every inference, so what follows from it is not constant."""
-    return builder.emit(Map("random", SPECIAL), (), out[0].shape, out[0].dtype, ACTIVATION)
+    return noise(builder, out[0].shape, out[0].dtype)
 
 
-def _nothing(builder: Builder, out: Results, *_: Any, **__: Any) -> Results:
-    return ()
-
-
-# Their results share memory with the first argument.
-VIEWS = table(
+# Operators whose results share memory with the first argument.
+VIEWS: dict[str, Rule] = table(
     (
         "view reshape _unsafe_view _reshape_alias flatten unflatten ravel squeeze unsqueeze view_as reshape_as "
         "alias data detach requires_grad pin_memory lift_fresh contiguous resolve_conj resolve_neg _conj positive lift "
@@ -234,16 +223,16 @@ VIEWS = table(
         "split_with_sizes unsafe_split unsafe_split_with_sizes unsafe_chunk tensor_split hsplit vsplit dsplit",
         _select,
     ),
-    ("atleast_1d atleast_2d atleast_3d", _at_least),
+    ("atleast_1d atleast_2d atleast_3d", _each(RESHAPE)),
     ("as_strided unfold", _rearrange),
     ("movedim moveaxis", _move_axes),
     ("numpy_T", _reverse_axes),
     ("permute", _permute),
     ("transpose swapaxes swapdims", _transpose),
-    ("t mT mH adjoint matrix_H", _transpose_matrices),
+    ("t mT mH adjoint matrix_H", lambda builder, out, source: _transpose(builder, out, source, -1, -2)),
 )
 
-# A tensor argument lends them only its shape and dtype.
+# Operators that make a new tensor, and take only the shape and dtype of a tensor argument.
 FILLS = table(
     (
         "empty zeros empty_like zeros_like new_empty new_zeros empty_strided new_empty_strided empty_permuted "
@@ -256,18 +245,15 @@ FILLS = table(
     ("rand randn randint randperm rand_like randn_like randint_like", _random),
 )
 
-RULES = {
+RULES: dict[str, Rule] = {
     **VIEWS,
     **FILLS,
     **{f"{name}_copy": rule for name, rule in VIEWS.items()},
     **table(
         ("clone native_dropout resize resize_as", _reshape),
         ("embedding_renorm", _reshape),  # every row of the table can be clipped offline
-        (
-            "pixel_shuffle pixel_unshuffle channel_shuffle native_channel_shuffle flip fliplr flipud rot90",
-            _rearrange,
-        ),
-        ("broadcast_tensors meshgrid", _each),
+        ("pixel_shuffle pixel_unshuffle channel_shuffle native_channel_shuffle flip fliplr flipud rot90", _rearrange),
+        ("broadcast_tensors meshgrid", _each(SELECT)),
         ("to _to_copy type_as", _cast),
         ("copy fill", _copy),
         ("cat concat concatenate stack hstack vstack dstack row_stack column_stack", _concat),
@@ -307,7 +293,7 @@ RULES = {
             "item _local_scalar_dense is_nonzero _assert_async _assert_scalar _assert_tensor_metadata "
             "sym_constrain_range sym_constrain_range_for_size sym_size sym_numel sym_stride sym_storage_offset "
             "sym_is_contiguous _linalg_check_errors",
-            _nothing,
+            lambda *_, **__: (),
         ),
     ),
 }

@@ -3,10 +3,10 @@
 from typing import Any
 
 from energy_profiler.ir.builder import SELECT, Builder
-from energy_profiler.ir.graph import ACTIVATION, Map, Value
+from energy_profiler.ir.graph import Value
 from energy_profiler.lowering import table
 from energy_profiler.lowering.aten.rule import Results, Rule, values_in
-from energy_profiler.lowering.elementwise import COSTS, apply, elementwise, power
+from energy_profiler.lowering.elementwise import COSTS, apply, elementwise, noise, power
 
 
 def function(kind: str) -> Rule:
@@ -51,9 +51,7 @@ def _masked_fill(builder: Builder, out: Results, source: Value, mask: Value, val
 
 
 def _draw(builder: Builder, out: Results, *args: Any, **kwargs: Any) -> Value:
-    """Noise is drawn at every inference, so what follows from it is not constant."""
-    inputs = values_in((*args, *kwargs.values()))
-    return builder.emit(Map("random", COSTS["random"]), inputs, out[0].shape, out[0].dtype, ACTIVATION)
+    return noise(builder, out[0].shape, out[0].dtype, values_in((*args, *kwargs.values())))
 
 
 def _fake_quantise(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> Value:
@@ -113,7 +111,7 @@ _OTHER_NAMES = {
 # Kinds that are steps of other operators, and none of ATen's own.
 _STEPS = ("huber", "binary_cross_entropy", "logit_cross_entropy", "special_function")
 
-RULES = {
+RULES: dict[str, Rule] = {
     **{kind: function(kind) for kind in COSTS if kind not in _STEPS},
     **DRAWS,
     **table(

@@ -9,8 +9,9 @@ from energy_profiler.ir.builder import SELECT, Builder, tensor
 from energy_profiler.ir.graph import LITERAL, Contract, Map, Move, Unknown, Value
 from energy_profiler.ir.work import Work
 from energy_profiler.lowering import contractions, reductions, table
+from energy_profiler.lowering.aten.pointwise import function
 from energy_profiler.lowering.aten.rule import Packed, Results, Rule, per_axis, values_in, window_of
-from energy_profiler.lowering.elementwise import apply, elementwise
+from energy_profiler.lowering.elementwise import apply
 from energy_profiler.lowering.shapes import Window, broadcast
 
 
@@ -60,7 +61,7 @@ def _scaled(builder: Builder, value: Value, factor: float) -> Value:
 
 
 def _biased(summed_batches: bool) -> Rule:
-    """beta · bias + alpha · left @ right. A stored operand takes alpha in offline."""
+    """beta · bias + alpha · left @ right. Alpha is free if it can be folded into a constant operand."""
 
     def rule(
         builder: Builder, out: Results, bias: Value, left: Value, right: Value,
@@ -130,10 +131,6 @@ def _inner(builder: Builder, out: Results, left: Value, right: Value, dim: int =
     return _product(builder, out[0], left, right, broadcast(left.shape, right.shape)[dim])
 
 
-def _kronecker(builder: Builder, out: Results, left: Value, right: Value) -> Value:
-    return elementwise(builder, "mul", out[0].shape, out[0].dtype, left, right)
-
-
 def _cross(builder: Builder, out: Results, left: Value, right: Value, dim: Any = None) -> Value:
     return builder.emit(Map("cross", Work(mul=2, add=1)), (left, right), out[0].shape, out[0].dtype)
 
@@ -196,7 +193,7 @@ def _cell(cell: str) -> Rule:
         tensors = values_in((*parameters, *named.values()))
         weights = [value for value in tensors if len(value.shape) > 1]
         biases = [value for value in tensors if len(value.shape) == 1]
-        data = contractions.as_weights(builder, data, weights[0])
+        data = contractions.quantised_like(builder, data, weights[0])
         hidden = contractions.recurrent(
             builder, cell, data, weights, biases, values_in([states]), out[0].shape, out[0].dtype
         )
@@ -218,7 +215,7 @@ def _sequence(cell: str) -> Rule:
             halves = [_direction(builder, cell, data, group, values_in([states]), out[0].dtype) for group in own]
             shape = (*halves[0].shape[:-1], halves[0].shape[-1] * directions)
             data = builder.emit(Move("concat"), tuple(halves), shape, out[0].dtype) if bidirectional else halves[0]
-        # The final states come first, so that the layer's output shape is that of the sequence.
+        # A layer reports the shape of its last node, so the sequence's view is made after the final states'.
         finals = [builder.view(data, state.shape, SELECT) for state in out[1:]]
         return [builder.view(data, out[0].shape), *finals]
 
@@ -231,17 +228,12 @@ def _split(parameters: Sequence[Value | Packed], count: int) -> list[tuple[Value
 
 
 def _direction(
-    builder: Builder,
-    cell: str,
-    data: Value,
-    parameters: tuple[Value, ...],
-    states: tuple[Value, ...],
-    dtype: str,
+    builder: Builder, cell: str, data: Value, parameters: tuple[Value, ...], states: tuple[Value, ...], dtype: str
 ) -> Value:
     from_input, from_state, *projection = (value for value in parameters if len(value.shape) > 1)
     biases = [value for value in parameters if len(value.shape) == 1]
     shape = (*data.shape[:-1], from_input.shape[0] // contractions.CELLS[cell][0])
-    data = contractions.as_weights(builder, data, from_input)
+    data = contractions.quantised_like(builder, data, from_input)
     batch = prod(states[0].shape[-2:-1]) if states else 1
     steps = prod(shape[:-1]) // max(batch, 1)
     hidden = contractions.recurrent(builder, cell, data, (from_input, from_state), biases, states, shape, dtype, steps)
@@ -265,7 +257,7 @@ def _deformable_conv(
     )
 
 
-RULES = table(
+RULES: dict[str, Rule] = table(
     ("conv1d conv2d conv3d _convolution_mode", _conv),
     ("conv_transpose1d conv_transpose2d conv_transpose3d", _conv_transpose),
     ("convolution _convolution", convolve),
@@ -278,7 +270,7 @@ RULES = table(
     ("linalg_multi_dot chain_matmul", _chain),
     ("linalg_matrix_power matrix_power", _matrix_power),
     ("_grouped_mm", _grouped_matmul),
-    ("kron", _kronecker),
+    ("kron", function("mul")),
     ("cross linalg_cross", _cross),
     ("_trilinear", _trilinear),
     ("tensordot", _tensordot),

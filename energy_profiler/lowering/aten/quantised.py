@@ -19,7 +19,7 @@ def _mark(op: View) -> Rule:
 
 
 def _linear(builder: Builder, out: Results, data: Value, packed: Packed, *_: Any, **__: Any) -> Value:
-    data = contractions.as_weights(builder, data, packed.weights[0])
+    data = contractions.quantised_like(builder, data, packed.weights[0])
     bias = next(iter(packed.biases), None)
     return contractions.linear(builder, data, packed.weights[0], bias, out[0].shape, out[0].dtype)
 
@@ -30,26 +30,21 @@ def _conv(builder: Builder, out: Results, data: Value, packed: Packed, *_: Any, 
         weight = builder.view(weight, weight.shape[:2] + weight.shape[3:])
     settings = (packed.stride, packed.padding, packed.dilation, packed.output_padding)
     stride, padding, dilation, extra = (sizes[2 - len(weight.shape) :] for sizes in settings)
-    data = contractions.as_weights(builder, data, weight)
+    data = contractions.quantised_like(builder, data, weight)
     return products.convolve(
         builder, out, data, weight, bias, stride, padding, dilation, packed.transposed, extra, packed.groups
     )
 
 
 def _lookup(name: str) -> Rule:
-    def rule(builder: Builder, out: Results, packed: Packed, *args: Any, **kwargs: Any) -> Any:
-        return layout.RULES[name](builder, out, packed.weights[0], *args, **kwargs)
-
-    return rule
+    return lambda builder, out, packed, *args, **named: layout.RULES[name](
+        builder, out, packed.weights[0], *args, **named
+    )
 
 
 def _first(count: int, plain: Rule, *more: Any) -> Rule:
     """Drop the output scale and zero point that follow the plain operator's arguments."""
-
-    def rule(builder: Builder, out: Results, *args: Any, **_: Any) -> Any:
-        return plain(builder, out, *args[:count], *more)
-
-    return rule
+    return lambda builder, out, *args, **_: plain(builder, out, *args[:count], *more)
 
 
 def _then_relu(first: Rule) -> Rule:

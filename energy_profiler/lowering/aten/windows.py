@@ -27,7 +27,7 @@ def _extreme(kind: str) -> Rule:
     return rule
 
 
-def _both_extremes(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> Results:
+def _aminmax(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> Results:
     return [reductions.reduce(builder, "max", source, part.shape) for part in out]
 
 
@@ -58,7 +58,7 @@ def _scan(function: str) -> Rule:
     return rule
 
 
-def _neighbour_difference(
+def _diff(
     builder: Builder, out: Results, source: Value, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None
 ) -> Value:
     shape, result = list(out[0].shape), source
@@ -96,7 +96,7 @@ def _batch_norm(
     builder: Builder, out: Results, source: Value, weight: Any, bias: Any,
     mean: Any, variance: Any, training: Any, *_: Any, **__: Any,
 ) -> Value:  # fmt: skip
-    """Some forms have no statistics and some no ``training``, so other numbers stand in those places."""
+    """Serves overloads without ``mean`` or ``training`` too, whose later arguments then arrive under those names."""
     if type(mean) is not Value or training is True:
         return reductions.normalise(builder, source, prod(source.shape[:1] + source.shape[2:]), weight, bias)
     return reductions.batch_norm(builder, source, values_in((weight, bias, mean, variance)))
@@ -112,15 +112,9 @@ def _instance_norm(
 
 
 def _layer_norm(
-    builder: Builder,
-    out: Results,
-    source: Value,
-    normalized_shape: list[int],
-    weight: Any = None,
-    bias: Any = None,
-    *_: Any,
-    **__: Any,
-) -> Value:
+    builder: Builder, out: Results, source: Value, normalized_shape: list[int],
+    weight: Any = None, bias: Any = None, *_: Any, **__: Any,
+) -> Value:  # fmt: skip
     return reductions.normalise(builder, source, prod(normalized_shape), weight, bias)
 
 
@@ -170,16 +164,9 @@ def _affine_grid(builder: Builder, out: Results, theta: Value, *_: Any, **__: An
 
 
 def _roi_align(
-    builder: Builder,
-    out: Results,
-    source: Value,
-    boxes: Value,
-    scale: float,
-    height: int,
-    width: int,
-    samples: int,
-    aligned: bool = False,
-) -> Value:
+    builder: Builder, out: Results, source: Value, boxes: Value,
+    scale: float, height: int, width: int, samples: int, aligned: bool = False,
+) -> Value:  # fmt: skip
     if samples <= 0:
         builder.assume("RoI align picks its samples from the size of each box; 2 × 2 a bin are counted.")
     return reductions.resample(builder, (source, boxes), out[0].shape, 4 * (samples if samples > 0 else 2) ** 2)
@@ -198,7 +185,7 @@ def _whole(builder: Builder, out: Results, kind: str, work: Work, *arguments: An
     return builder.emit_many(Reduce(kind, work), values_in(arguments), out)
 
 
-def _suppress_overlaps(builder: Builder, out: Results, boxes: Value, scores: Value, *_: Any, **__: Any) -> Results:
+def _non_max_suppression(builder: Builder, out: Results, boxes: Value, scores: Value, *_: Any, **__: Any) -> Results:
     """Sort, then at worst one intersection over union for each pair of boxes."""
     count = scores.elements
     pairs = Work(mul=1, add=4, compare=7, special=1) * (count * (count - 1) // 2)
@@ -233,7 +220,7 @@ def _scan_all(builder: Builder, out: Results, source: Value, *others: Any, **nam
     return _whole(builder, out, "search", COMPARE * source.elements, source, *others, *named.values())
 
 
-def _membership(builder: Builder, out: Results, elements: Any, choices: Any, **_: Any) -> Results:
+def _isin(builder: Builder, out: Results, elements: Any, choices: Any, **_: Any) -> Results:
     pairs = prod(value.elements for value in values_in((elements, choices)))
     return _whole(builder, out, "search", COMPARE * pairs, elements, choices)
 
@@ -262,7 +249,7 @@ RULES = table(
     ("trace", _trace),
     ("max", _extreme("maximum")),
     ("min", _extreme("minimum")),
-    ("aminmax", _both_extremes),
+    ("aminmax", _aminmax),
     ("var var_mean", _variance(root=False)),
     ("std std_mean", _variance(root=True)),
     ("logsumexp special_logsumexp", _log_sum_exp),
@@ -270,7 +257,7 @@ RULES = table(
     ("cumsum", _scan("sum")),
     ("cumprod", _scan("prod")),
     ("cummax cummin", _scan("max")),
-    ("diff", _neighbour_difference),
+    ("diff", _diff),
     *((f"max_pool{n}d max_pool{n}d_with_indices quantized_max_pool{n}d", _pool("max", n)) for n in (1, 2, 3)),
     *((f"fractional_max_pool{n}d", _pool("max", n)) for n in (2, 3)),
     *((f"avg_pool{n}d", _pool("mean", n)) for n in (1, 2, 3)),
@@ -301,7 +288,7 @@ RULES = table(
     ("torchvision::roi_align torchvision::ps_roi_align", _roi_align),
     ("torchvision::roi_pool", _roi_pool("max")),
     ("torchvision::ps_roi_pool", _roi_pool("mean")),
-    ("torchvision::nms", _suppress_overlaps),
+    ("torchvision::nms", _non_max_suppression),
     ("sort argsort", _sort),
     ("topk kthvalue", _top),
     ("median nanmedian mode", _order_statistic),
@@ -312,7 +299,7 @@ RULES = table(
         "multinomial",
         _scan_all,
     ),
-    ("isin", _membership),
+    ("isin", _isin),
     ("searchsorted", _search_sorted),
     ("bucketize", _bucketize),
     ("where", _where),

@@ -7,12 +7,8 @@ from msgspec import Struct
 
 from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.graph import ACTIVATION, LITERAL, PARAMETER, Shape, Value
-from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
+from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers, Unresolved
 from energy_profiler.lowering.shapes import Mismatch, index_in
-
-
-class Unresolved(Exception):
-    """A result's shape depends on numbers that are not known before the model runs."""
 
 
 class Call(Struct):

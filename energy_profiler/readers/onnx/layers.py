@@ -33,7 +33,7 @@ class LayerNames:
         return step.name or next(filter(None, step.outputs), step.op), ""
 
     def note(self, layer: str, step: Step, kind: str, nodes: list[Node]) -> None:
-        """A layer whose class the file does not keep is named after its products, or else its other work."""
+        """A layer whose class the file does not keep is typed by its contractions, or else by its other operators."""
         ops = {type(node.op) for node in nodes}
         rank = 3 if kind else 2 if Contract in ops else 1 if ops - {View} else 0
         if layer not in self._types or rank > self._types[layer][0]:

@@ -1,18 +1,17 @@
 """ONNX operators that do no arithmetic: constants, shapes, views, copies and lookups."""
 
 from functools import partial
-from itertools import repeat
+from itertools import accumulate, pairwise, repeat
 from math import ceil, prod
-from typing import Any
 
-from energy_profiler.ir.builder import SELECT, tensor
+from energy_profiler.ir.builder import RESHAPE, SELECT, tensor
 from energy_profiler.ir.dtypes import FLOATS
-from energy_profiler.ir.graph import ACTIVATION, BLANK, LITERAL, Map, Move, Shape, Value
+from energy_profiler.ir.graph import ACTIVATION, BLANK, LITERAL, Move, Shape, Value
 from energy_profiler.lowering import reductions, shapes, table
-from energy_profiler.lowering.constants import join, pick, spread
-from energy_profiler.lowering.elementwise import COSTS, apply, elementwise
+from energy_profiler.lowering.constants import join, pick, spread, take
+from energy_profiler.lowering.elementwise import apply, elementwise, noise
 from energy_profiler.lowering.shapes import index_in, require, resized
-from energy_profiler.readers.onnx.call import Call
+from energy_profiler.readers.onnx.call import Call, Rule
 from energy_profiler.readers.onnx.tensors import DTYPES
 
 
@@ -41,16 +40,15 @@ def _dtype(call: Call, default: str) -> str:
 
 
 def _random(call: Call) -> Value:
-    """Noise is drawn at every inference, so what follows from it is not constant."""
     shape, dtype = (call[0].shape, call[0].dtype) if call.values else (tuple(map(int, call.get("shape"))), "float32")
-    return call.builder.emit(Map("random", COSTS["random"]), (), shape, _dtype(call, dtype), ACTIVATION)
+    return noise(call.builder, shape, _dtype(call, dtype))
 
 
 def reshaped(call: Call, shape: Shape) -> Value:
     return call.computed(call.builder.view(call[0], shape), [call[0]], list)
 
 
-def same(call: Call) -> Value:
+def identity(call: Call) -> Value:
     return reshaped(call, call[0].shape)
 
 
@@ -73,45 +71,41 @@ def _transpose(call: Call) -> Value:
     return call.computed(result, [source], lambda numbers: pick(numbers, source.shape, {}, order))
 
 
-def _selected(call: Call, shape: Shape, indices: dict[int, Any]) -> Value:
+def _selected(call: Call, index: dict[int, int | slice]) -> Value:
     source = call[0]
-    result = call.builder.view(source, shape) if shape == source.shape else call.builder.view(source, shape, SELECT)
-    return call.computed(result, [source], lambda numbers: pick(numbers, source.shape, indices))
+    shape, kept = shapes.sliced(
+        source.shape, [index.get(axis, slice(None)) for axis in range(max(index, default=-1) + 1)]
+    )
+    result = call.builder.view(source, shape, RESHAPE if shape == source.shape else SELECT)
+    return call.computed(result, [source], lambda numbers: pick(numbers, source.shape, kept))
 
 
 def _slice(call: Call) -> Value:
     shape, starts, ends = call[0].shape, call.integers(1, "starts"), call.integers(2, "ends")
     axes, steps = call.integers(3, "axes") or range(len(starts)), call.integers(4) or [1] * len(starts)
-    kept = {
-        index_in(len(shape), axis): range(shape[axis])[max(start, -shape[axis]) : end : step]
-        for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
-    }
-    return _selected(call, tuple(len(kept[axis]) if axis in kept else size for axis, size in enumerate(shape)), kept)
+    spans = zip((index_in(len(shape), axis) for axis in axes), starts, ends, steps, strict=True)
+    return _selected(call, {axis: slice(max(start, -shape[axis]), end, step) for axis, start, end, step in spans})
 
 
 def _split(call: Call) -> list[Value]:
     shape, axis = call[0].shape, call.axis(0)
     even = -(-shape[axis] // call.results)
     sizes = call.integers(1, "split") or [min(even, shape[axis] - part * even) for part in range(call.results)]
-    require(sum(sizes) == shape[axis])
-    parts, start = [], 0
-    for size in sizes:
-        parts.append(_selected(call, resized(shape, axis, size), {axis: range(start, start + size)}))
-        start += size
-    return parts
+    require(sum(sizes) == shape[axis] and min(sizes) >= 0)
+    return [_selected(call, {axis: slice(*span)}) for span in pairwise(accumulate(sizes, initial=0))]
 
 
 def _expand(call: Call) -> Value:
     source = call[0]
     shape = shapes.checked_broadcast(source.shape, tuple(call.integers(1)))
-    result = call.builder.view(source, shape) if shape == source.shape else call.builder.view(source, shape, SELECT)
+    result = call.builder.view(source, shape, RESHAPE if shape == source.shape else SELECT)
     return call.computed(result, [source], lambda numbers: spread(numbers, source.shape, shape))
 
 
 def _tile(call: Call) -> Value:
     source = call[0]
     shape = tuple(size * times for size, times in zip(source.shape, call.integers(1), strict=True))
-    if source.role < ACTIVATION:  # one copy is stored
+    if source.role < ACTIVATION:  # flash holds one copy of a constant
         result = call.builder.view(source, shape, SELECT)
         return call.computed(result, [source], lambda numbers: spread(numbers, source.shape, shape))
     return call.builder.emit(Move("patches"), (source,), shape, source.dtype)
@@ -134,7 +128,7 @@ def _pad(call: Call) -> Value:
     given = {index_in(rank, axis): (pads[at], pads[at + len(axes)]) for at, axis in enumerate(axes)}
     padding = tuple(given.get(axis, (0, 0)) for axis in range(rank))
     if not any(pads):
-        return same(call)
+        return identity(call)
     if max(pads) <= 0:
         return call.builder.view(source, shapes.padded(source.shape, padding), SELECT)
     return call.builder.emit(Move("pad", padding), (source,), shapes.padded(source.shape, padding), source.dtype)
@@ -142,15 +136,11 @@ def _pad(call: Call) -> Value:
 
 def _gather(call: Call) -> Value:
     source, indices, axis = call[0], call[1], call.axis(0)
-    shape, size = resized(source.shape, axis, *indices.shape), source.shape[axis]
+    shape = resized(source.shape, axis, *indices.shape)
     if indices in call.known and not indices.shape:
-        return _selected(call, shape, {axis: [index_in(size, call.known[indices][0])]})
+        return _selected(call, {axis: call.known[indices][0]})
     result = call.builder.emit(Move("gather"), (source, indices), shape, source.dtype)
-    return call.computed(
-        result,
-        (source, indices),
-        lambda numbers, at: pick(numbers, source.shape, {axis: [index_in(size, i) for i in at]}),
-    )
+    return call.computed(result, (source, indices), partial(take, source.shape, axis))
 
 
 def _gather_elements(call: Call) -> Value:
@@ -182,9 +172,8 @@ def _one_hot(call: Call) -> Value:
 
 
 def _depth_to_space(call: Call, inverse: bool = False) -> Value:
-    batch, channels, height, width = call[0].shape
-    image = shapes.depth_to_space(channels, height, width, int(call.get("blocksize")), inverse)
-    return call.builder.view(call[0], (batch, *image), SELECT)
+    image = shapes.depth_to_space(call[0].shape[1:], int(call.get("blocksize")), inverse)
+    return call.builder.view(call[0], call[0].shape[:1] + image, SELECT)
 
 
 def _cast(call: Call) -> Value:
@@ -203,15 +192,15 @@ def _saturated(number: float) -> int:
     return int(max(-(2**63), min(2**63 - 1, number)))
 
 
-RULES = table(
+RULES: dict[str, Rule] = table(
     ("Shape", _shape),
     ("Size", lambda call: call.literal((), "int64", [call[0].elements])),
     ("ConstantOfShape", _filled),
     ("Range", _range),
     ("EyeLike", lambda call: tensor(call[0].shape, _dtype(call, call[0].dtype), LITERAL)),
     ("RandomNormal RandomUniform RandomNormalLike RandomUniformLike", _random),
-    ("Identity", same),
-    ("Dropout", lambda call: [same(call), tensor(call[0].shape, "bool", BLANK)]),
+    ("Identity", identity),
+    ("Dropout", lambda call: [identity(call), tensor(call[0].shape, "bool", BLANK)]),
     ("Reshape", _reshape),
     ("Flatten", _flatten),
     ("Squeeze", lambda call: reshaped(call, shapes.squeezed(call[0].shape, call.integers(1, "axes")))),

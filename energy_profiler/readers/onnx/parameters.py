@@ -4,28 +4,25 @@ from collections.abc import Iterator
 from math import prod
 
 from energy_profiler.ir.dtypes import FLOATS
+from energy_profiler.lowering import table
 from energy_profiler.readers.onnx.program import Body, Program, Step
 from energy_profiler.readers.onnx.tensors import Stored
 
 # The inputs that can be learnt, for operators whose others are statistics, scales, zero points or settings.
-_LEARNT = {
-    name: frozenset(positions)
-    for names, positions in (
-        ("BatchNormalization", (0, 1, 2)),
-        ("QuantizeLinear DequantizeLinear Resize Upsample Pad Clip Dropout", (0,)),
-        ("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearAveragePool QLinearGlobalAveragePool", (0,)),
-        ("QLinearConv", (0, 3, 8)),
-        ("LSTM", (0, 1, 2, 3, 7)),
-        ("GRU RNN", (0, 1, 2, 3)),
-        ("QGemm", (0, 3, 6)),
-        ("QLinearMatMul QLinearAdd QLinearMul", (0, 3)),
-        ("ConvInteger MatMulInteger", (0, 1)),
-        ("DynamicQuantizeMatMul", (0, 1, 4)),
-        ("MatMulIntegerToFloat", (0, 1, 6)),
-        ("Range OneHot QLinearConcat Shape Size", ()),
-    )
-    for name in names.split()
-}
+_LEARNT: dict[str, tuple[int, ...]] = table(
+    ("BatchNormalization", (0, 1, 2)),
+    ("QuantizeLinear DequantizeLinear Resize Upsample Pad Clip Dropout", (0,)),
+    ("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearAveragePool QLinearGlobalAveragePool", (0,)),
+    ("QLinearConv", (0, 3, 8)),
+    ("LSTM", (0, 1, 2, 3, 7)),
+    ("GRU RNN", (0, 1, 2, 3)),
+    ("QGemm", (0, 3, 6)),
+    ("QLinearMatMul QLinearAdd QLinearMul", (0, 3)),
+    ("ConvInteger MatMulInteger", (0, 1)),
+    ("DynamicQuantizeMatMul", (0, 1, 4)),
+    ("MatMulIntegerToFloat", (0, 1, 6)),
+    ("Range OneHot QLinearConcat Shape Size", ()),
+)
 # A lone number or an int32 is a parameter only where one of these reads it, or where it is named as one.
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "BatchNormalization", "QLinearConv", "QGemm")
 
@@ -39,7 +36,7 @@ def parameter_names(body: Body, program: Program) -> set[str]:
         if step.op == "Identity" and first in body.initialisers:
             constants.update(dict.fromkeys(step.outputs, constants[first]))
         elif step.op == "Constant" and type(stored := step.attributes.get("value")) is Stored:
-            # Some converters keep every weight so. Otherwise these are a model's tables, unless a layer reads them.
+            # Some converters store every weight as a Constant. In other files, only one that a layer reads is a weight.
             if not program.body.initialisers or not layers_weights.isdisjoint(step.outputs):
                 constants.update(dict.fromkeys(step.outputs, stored))
         elif step.op == "DynamicQuantizeLinear":

@@ -89,7 +89,7 @@ _OTHER_NAMES = {
     "silu": "Swish com.microsoft::QuickGelu",
 }
 
-RULES = table(
+RULES: dict[str, Rule] = table(
     *((name, named(name.lower())) for name in _SAME_NAME.split()),
     *((names, named(kind)) for kind, names in _OTHER_NAMES.items()),
     ("Mul", _multiply),

@@ -6,10 +6,11 @@ from operator import mul, sub
 from energy_profiler.ir.builder import SELECT
 from energy_profiler.ir.graph import ACTIVATION, BLANK, Move, Shape, Value
 from energy_profiler.lowering import contractions, table
+from energy_profiler.lowering.constants import Unresolved
 from energy_profiler.lowering.elementwise import apply
 from energy_profiler.lowering.shapes import Window, checked_broadcast, require
 from energy_profiler.readers.onnx import pointwise
-from energy_profiler.readers.onnx.call import Call, Rule, Unresolved
+from energy_profiler.readers.onnx.call import Call, Rule
 from energy_profiler.readers.onnx.windows import pads_to_same, per_axis, slide, stated_window
 
 
@@ -38,14 +39,12 @@ def _slide_transposed(call: Call, kernel: Shape) -> tuple[Window, Shape]:
 
 
 def matmul(call: Call, dtype: str | None = None) -> Value:
-    """Also Gemm. Its factors fold into a stored weight or bias."""
+    """MatMul or Gemm, whose alpha and beta fold into a stored weight or bias."""
     left, right, bias = call[0], call[1], call.optional(2)
     if call.get("transBatchA") or call.get("transBatchB"):
         raise Unresolved
-    left, right = (
-        call.builder.permute(value, [*range(len(value.shape) - 2), -1, -2]) if call.get(flag) else value
-        for value, flag in ((left, "transA"), (right, "transB"))
-    )
+    left = contractions.transpose(call.builder, left) if call.get("transA") else left
+    right = contractions.transpose(call.builder, right) if call.get("transB") else right
     require(left.shape[-1] == right.shape[-2:][0])
     checked_broadcast(left.shape[:-2], right.shape[:-2])
     result = contractions.matmul(call.builder, left, right, bias, dtype)
@@ -67,7 +66,7 @@ def _then_activation(first: Callable[[Call], Value]) -> Rule:
 
 
 def _heads(call: Call, value: Value, heads: int) -> Value:
-    """As batch × heads × positions × width."""
+    """``value`` viewed as batch × heads × positions × width."""
     if len(value.shape) == 4:
         return value
     batch, positions, width = value.shape
@@ -139,7 +138,7 @@ def _recurrent(cell: str) -> Rule:
     return rule
 
 
-RULES = table(
+RULES: dict[str, Rule] = table(
     ("Conv", convolution),
     ("ConvTranspose", lambda call: convolution(call, transposed=True)),
     ("MatMul Gemm com.microsoft::FusedMatMul", matmul),

@@ -26,7 +26,7 @@ def _dequantise(call: Call) -> Value:
 
 
 def _narrowed(call: Call) -> Value:
-    """The float tensor is still needed, since its range is known only once it is complete."""
+    """Dynamic quantisation is a copy, since the float tensor's range is known only once all of it is computed."""
     return elementwise(call.builder, "cast", call[0].shape, "int8", call[0])
 
 
@@ -56,7 +56,7 @@ def _on(positions: tuple[int, ...], plain: Rule) -> Rule:
     return lambda call: plain(replace(call, inputs=list(map(call.optional, positions))))
 
 
-RULES = table(
+RULES: dict[str, Rule] = table(
     ("QuantizeLinear com.microsoft::QuantizeLinear", _quantise),
     ("DequantizeLinear com.microsoft::DequantizeLinear", _dequantise),
     ("DynamicQuantizeLinear", _quantise_dynamically),

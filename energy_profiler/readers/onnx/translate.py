@@ -24,11 +24,11 @@ from energy_profiler.ir.graph import (
     View,
 )
 from energy_profiler.ir.inputs import Input, shape_text
-from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
+from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers, Unresolved
 from energy_profiler.lowering.shapes import Mismatch, require, within_limits
 from energy_profiler.readers.fed_weights import doubt_fed_weights
 from energy_profiler.readers.onnx import layout, pointwise, products, quantised, windows
-from energy_profiler.readers.onnx.call import Call, Unresolved
+from energy_profiler.readers.onnx.call import Call
 from energy_profiler.readers.onnx.layers import LayerNames
 from energy_profiler.readers.onnx.parameters import is_weight, parameter_names, stored_in
 from energy_profiler.readers.onnx.program import Body, Program, Reference, Step

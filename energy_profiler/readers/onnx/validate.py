@@ -20,7 +20,7 @@ def is_malformed(
 
     if not all(isinstance(name, str) for name in (*step.proto.input, *step.proto.output, *step.attributes)):
         return True  # bytes that are not UTF-8
-    if step.bodies:  # their own steps have been asked about
+    if step.bodies:  # a subgraph's operators are checked as they fail
         return step.op == "If" and not (len(step.bodies) == 2 and {"then_branch", "else_branch"} <= attributes.keys())
     if not onnx.defs.has(step.op):
         return False

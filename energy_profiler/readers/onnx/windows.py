@@ -11,7 +11,7 @@ from energy_profiler.lowering import reductions, table
 from energy_profiler.lowering.elementwise import apply
 from energy_profiler.lowering.shapes import Window, checked_broadcast, reduced, require, resized
 from energy_profiler.readers.onnx.call import Call, Rule
-from energy_profiler.readers.onnx.layout import same
+from energy_profiler.readers.onnx.layout import identity
 from energy_profiler.readers.onnx.pointwise import function
 
 Reducer = Callable[[Builder, Value, Shape], Value]
@@ -53,7 +53,7 @@ def pool(combining: str) -> Rule:
         source, kernel = call[0], tuple(map(int, call.get("kernel_shape")))
         shape = source.shape[:2] + slide(call, kernel)[1]
         if prod(kernel) == 1 and shape == source.shape:
-            return [same(call)]
+            return [identity(call)]
         result = reductions.pool(call.builder, combining, source, shape, prod(kernel))
         return [result, call.builder.view(result, shape, dtype="int64")] if call.results > 1 else [result]
 
@@ -78,7 +78,7 @@ def _reduction(reducer: Reducer, evaluate: Callable[[list[Any]], Any] | None = N
     def rule(call: Call) -> Value:
         axes = call.integers(1, "axes")
         if not axes and call.get("noop_with_empty_axes"):
-            return same(call)
+            return identity(call)
         result = reducer(call.builder, call[0], _reduced(call, axes))
         if evaluate and result.elements == 1 and call[0].elements:
             call.computed(result, [call[0]], lambda numbers: [evaluate(numbers)])
@@ -185,7 +185,7 @@ def _resize(call: Call) -> Value:
         sizes[axis] = size
     shrinks = [old / new for old, new in zip(source.shape, sizes, strict=True) if old != new]
     if not shrinks:
-        return same(call)
+        return identity(call)
     taps = _taps(call, "nearest")
     each = (ceil(taps * max(shrink, 1)) if call.get("antialias") and taps > 1 else taps for shrink in shrinks)
     return reductions.resample(call.builder, (source,), tuple(sizes), prod(each))
@@ -197,7 +197,7 @@ def _grid_sample(call: Call) -> Value:
     return reductions.resample(call.builder, (source, grid), source.shape[:2] + grid.shape[1:-1], taps)
 
 
-RULES = table(
+RULES: dict[str, Rule] = table(
     ("MaxPool", pool("max")),
     ("AveragePool", pool("mean")),
     ("GlobalMaxPool", global_pool("max")),

@@ -20,7 +20,7 @@ from energy_profiler.readers.pt2.sizes import Sizes
 
 _WRAPPERS = ("higher_order::wrap_with_set_grad_enabled", "higher_order::wrap_with_autocast")
 _RESHAPES = ("view", "reshape", "_unsafe_view", "unflatten")
-# They return at most one entry for each element of their last tensor: a mask, scores or the data.
+# Operators that return at most one entry for each element of their last tensor: a mask, scores or the data.
 _SELECTIONS = ("nonzero", "nonzero_numpy", "argwhere", "where", "index", "_unique2", "torchvision::nms")
 _BATCH_NORMS = ("batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_functional")
 
@@ -155,7 +155,7 @@ class Interpreter:
             results = self._inline(body, operands)
             branches.append((builder.nodes[start:], results))
             del builder.nodes[start:]
-        (taken, results), (other, _) = sorted(branches, key=lambda branch: _effort(branch[0]), reverse=True)
+        (taken, results), (other, _) = sorted(branches, key=lambda branch: _work(branch[0]), reverse=True)
         for node in other:
             if type(node.op) is Unknown:
                 builder.list_unseen(node.op.kind)
@@ -166,7 +166,7 @@ class Interpreter:
         return results
 
 
-def _effort(nodes: list[Node]) -> int:
+def _work(nodes: list[Node]) -> int:
     return sum(
         node.op.terms if type(node.op) is Contract else sum(value.elements for value in node.outputs if not value.base)
         for node in nodes

@@ -94,7 +94,7 @@ class Sizes:
 
     def shape(self, meta: TensorMeta, at_most: int = MAX_ELEMENTS) -> Shape:
         """A size that depends on the data is taken at its largest, for which ``at_most`` is one bound."""
-        shape = tuple([self._size(size, at_most) if size.as_int is None else size.as_int for size in meta.sizes])
+        shape = tuple(self._size(size, at_most) if size.as_int is None else size.as_int for size in meta.sizes)
         if not within_limits(shape):
             remedy = "give a size that it takes with --input" if self._symbols else "export it again"
             raise ProfileError(f"has a tensor of impossible shape {shape_text(shape[:8])}; {remedy}")

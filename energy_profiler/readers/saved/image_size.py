@@ -11,7 +11,7 @@ from energy_profiler.readers.opened import OpenedModule
 from energy_profiler.readers.saved.checkpoint import entries, is_module, mappings
 from energy_profiler.readers.weights.keys import first_few, quoted
 
-# Best first: an image is cropped after it is resized.
+# Keys for an image size, best first: an image is cropped after it is resized.
 _KEYS = ("val_crop_size", "imgsz", "img_size", "image_size", "input_shape", "input_size", "crop_size", "size")
 _EVALUATION = re.compile("test|val|eval|infer", re.IGNORECASE)
 _SMALLEST_SIDE = 8  # below this, a number is more likely a count of channels

@@ -106,7 +106,7 @@ def _is_table(name: str) -> bool:
 
 
 def other_files(folder: Path) -> tuple[Doubt, ...]:
-    """Such as an adapter, or the dense layer that follows a sentence encoder."""
+    """Weights in the folder's other files, such as an adapter or the dense layer after a sentence encoder."""
     files = sorted(path for depth in ("*", "*/*") for path in folder.glob(depth) if path.suffix in _WEIGHT_SUFFIXES)
     names = [path.relative_to(folder).as_posix() for path in files]
     names = [name for name in names if not (_SAME_MODEL.fullmatch(name) or TRAINING_STATE.search(name))]

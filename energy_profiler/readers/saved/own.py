@@ -13,10 +13,10 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.readers.request import unused_arch
 from energy_profiler.readers.source import import_source, split_source
 
-# A name from one of these never means a class of the user's that is called the same.
+# A name from one of these packages never means a class of the user's that is called the same.
 LIBRARIES = ("torch.", "torchvision.", "timm.", "builtins.", "collections.", "numpy.", "posix.", "nt.")
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
-# These make code from their state.
+# Classes that make code from their pickled state.
 _CODE_HOLDERS = (torch.fx.GraphModule, torch.jit.ScriptModule)
 
 

@@ -65,7 +65,7 @@ def _open_one(request: Request, saved: SavedFile, candidates: list[Found]) -> tu
         with suppress(ProfileError):
             return one, open_weights(request, one.weights, one.layers)
     if request.arch:
-        return first, open_weights(request, first.weights, first.layers)  # fails, with the reason
+        return first, open_weights(request, first.weights, first.layers)  # raises the error that says why nothing fits
     raise ProfileError(
         f"holds several models ({places}); choose one by its architecture: {request.command('--arch', 'net.py:Net')}"
     )

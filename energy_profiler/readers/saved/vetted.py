@@ -65,7 +65,7 @@ _FUNCTION_HOMES = ("timm.layers.activations.",)
 _FUNCTIONS = frozenset({"torchvision.models.optical_flow.raft._pass_through_h", "torchvision.ops.boxes.box_iou"})
 
 HOOK_CLASSES = {f"{hook.__module__}.{hook.__name__}": hook for hook in _HOOKS}
-# Under each name that pickle gives them.
+# Each is listed under every name that pickle may give it.
 _TORCH_FUNCTIONS = {
     f"{function.__module__}.{function.__name__}": function
     for name in _ACTIVATIONS.split()

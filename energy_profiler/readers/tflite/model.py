@@ -101,7 +101,7 @@ class _Reader:
             raise Damaged("its graph has no outputs")
         others = map(root.Subgraphs, self._range(root.SubgraphsLength())[1:])
         inner = (other.Tensors(i) for other in others for i in self._range(other.TensorsLength()))
-        stored = [self._tensor(one) for one in inner if self._stored(one.Buffer())]
+        stored = [self._tensor(one) for one in inner if self._stored(one.Buffer()) is not None]
         return Model(tensors, operators, inputs, outputs, root.SignatureDefsLength(), root.SubgraphsLength(), stored)
 
     def _range(self, length: int) -> range:
@@ -150,12 +150,12 @@ class _Reader:
         index, elements = tensor.Buffer(), prod(shape)
         stored = self._stored(index)
         is_dense = stored is not None and kind not in _OPAQUE and not tensor.Sparsity()
-        if is_dense and (stored.DataLength() or stored.Size()) < DTYPES[dtype].bytes_of(elements):
+        if is_dense and len(stored) < DTYPES[dtype].bytes_of(elements):
             raise Damaged("a constant is shorter than its shape")
         numbers = None
         is_index = dtype in ("int32", "int64") and not is_quantised and elements <= MAX_NUMBERS
         if is_dense and (is_index or elements == 1) and kind not in _NOT_IN_NUMPY:
-            numbers = self._contents(stored)[: DTYPES[dtype].bytes_of(elements)].view(kind).tolist()
+            numbers = stored[: DTYPES[dtype].bytes_of(elements)].view(kind).tolist()
             if is_quantised:
                 zero = quantisation.ZeroPoint(0) if quantisation.ZeroPointLength() else 0
                 numbers = [(numbers[0] - zero) * quantisation.Scale(0)]
@@ -171,18 +171,14 @@ class _Reader:
         )
 
     def _stored(self, index: int) -> Any:
-        """The buffer, if it has contents. Buffer 0 never has."""
-        if not index:
+        """A buffer's contents, if it has any, as a view of the mapped file. Fails if the file ends too soon."""
+        if not index:  # buffer 0 is always empty
             return None
         if index >= self._root.BuffersLength():
             raise Damaged("it refers to a buffer that it lacks")
         buffer = self._root.Buffers(index)
-        return buffer if len(self._contents(buffer)) else None
-
-    def _contents(self, buffer: Any) -> Any:
-        """A window on the mapped file, which fails if the file ends too soon. No byte is read."""
         if buffer.DataLength():
             return buffer.DataAsNumpy()
         # Past 2 GB, the contents follow the flatbuffer.
-        offset, size = (buffer.Offset(), buffer.Size()) if buffer.Offset() > 1 else (0, 0)
-        return np.frombuffer(buffer._tab.Bytes, np.uint8, size, offset)
+        is_outside = buffer.Offset() > 1 and buffer.Size()
+        return np.frombuffer(buffer._tab.Bytes, np.uint8, buffer.Size(), buffer.Offset()) if is_outside else None

@@ -12,6 +12,7 @@ from energy_profiler.lowering.shapes import Window
 from energy_profiler.readers.damage import Damaged, require
 from energy_profiler.readers.tflite.call import Call
 
+Values = Sequence[Value]
 # None means that the rule does not cover this use of the operator.
 Rule = Callable[[Call], Value | Sequence[Value] | None]
 
@@ -71,7 +72,7 @@ def _add_all(call: Call) -> Value:
 
 
 def _data(call: Call, position: int = 0) -> Value:
-    return contractions.as_weights(call.builder, call[position], call[1])
+    return contractions.quantised_like(call.builder, call[position], call[1])
 
 
 def _convolution(kernel_axes: slice, *, depthwise: bool = False, transposed: bool = False) -> Rule:
@@ -104,16 +105,12 @@ def _fully_connected(call: Call) -> Value:
 
 
 def _batch_matmul(call: Call) -> Value:
-    def oriented(value: Value, flag: str) -> Value:
-        leading = range(len(value.shape) - 2)
-        return call.builder.permute(value, (*leading, -1, -2)) if call.option(flag) else value
-
-    left, right = oriented(_data(call), "AdjX"), oriented(call[1], "AdjY")
+    left = contractions.transpose(call.builder, _data(call)) if call.option("AdjX") else _data(call)
+    right = contractions.transpose(call.builder, call[1]) if call.option("AdjY") else call[1]
     return contractions.matmul(call.builder, left, right, dtype=call.dtype)
 
 
-def _recurrent(call: Call, cell: str, *operands: Sequence[Value]) -> Value:
-    weights, biases, states = operands
+def _recurrent(call: Call, cell: str, weights: Values, biases: Values, states: Values) -> Value:
     steps = call.shape[0 if call.option("TimeMajor") else 1] if len(call.shape) == 3 else 1
     return contractions.recurrent(
         call.builder, cell, _data(call), weights, biases, states, call.shape, call.dtype, steps
@@ -125,16 +122,12 @@ def _lstm(call: Call) -> Value | None:
     weights = call.present(1, 9)
     if len(weights) < 8 or call.present(9, 12) or call.present(16, 18) or call.present(20):
         return None
-    biases, states = call.present(12, 16), call.present(18, 20)
-    return _recurrent(call, "lstm", weights, biases, states)
+    return _recurrent(call, "lstm", weights, biases=call.present(12, 16), states=call.present(18, 20))
 
 
 def _rnn(call: Call) -> Value | None:
     cell = {1: "rnn_relu", 4: "rnn_tanh"}.get(call.option("FusedActivationFunction"))
-    if cell is None:
-        return None
-    weights, biases, states = call.present(1, 3), call.present(3, 4), call.present(4)
-    return _recurrent(call, cell, weights, biases, states)
+    return _recurrent(call, cell, call.present(1, 3), call.present(3, 4), call.present(4)) if cell else None
 
 
 def _svdf(call: Call) -> Value:
@@ -229,10 +222,6 @@ def _move(op: Move, *positions: int) -> Callable[[Call], Value]:
     return rule
 
 
-def _from_shapes(call: Call) -> Value:
-    return tensor(call.shape, call.dtype, LITERAL)
-
-
 _TABLE: dict[str, Rule] = {
     **{name: _function(kind) for name, kind in _FUNCTIONS.items()},
     **{name: _activated(_function(name.lower())) for name in ("ADD", "SUB", "MUL", "DIV")},
@@ -273,20 +262,20 @@ _TABLE: dict[str, Rule] = {
     "DEQUANTIZE": lambda call: call.builder.view(call[0], call.shape, View("dequantise"), call.dtype),
     "RESHAPE SQUEEZE EXPAND_DIMS DENSIFY": _reshape,
     "TRANSPOSE": _transpose,
-    "SLICE STRIDED_SLICE SPLIT_V UNPACK BROADCAST_TO BITCAST REAL IMAG DEPTH_TO_SPACE SPACE_TO_DEPTH": _parts(0),
+    "SLICE STRIDED_SLICE SPLIT_V UNPACK BROADCAST_TO BITCAST REAL IMAG": _parts(0),
+    "DEPTH_TO_SPACE SPACE_TO_DEPTH BATCH_TO_SPACE_ND": _parts(0),
     "SPLIT": _parts(1),
     "CONCATENATION": _activated(_move(Move("concat"))),
     "PACK": _move(Move("concat")),
     "PAD PADV2 MIRROR_PAD": _pad,
     "SPACE_TO_BATCH_ND": _move(Move("pad"), 0),
-    "BATCH_TO_SPACE_ND": _parts(0),
     "TILE REVERSE_V2 REVERSE_SEQUENCE MATRIX_DIAG": _move(Move("copy"), 0),
     "GATHER GATHER_ND": _move(Move("gather"), 0, 1),
     "EMBEDDING_LOOKUP": _move(Move("gather"), 1, 0),
     "DYNAMIC_UPDATE_SLICE MATRIX_SET_DIAG": _move(Move("update"), 0, 1),
     "FILL": _move(Move("copy"), 1),
     "RANGE": _move(Move("copy")),
-    "SHAPE RANK ZEROS_LIKE BROADCAST_ARGS": _from_shapes,
+    "SHAPE RANK ZEROS_LIKE BROADCAST_ARGS": lambda call: tensor(call.shape, call.dtype, LITERAL),
 }
 RULES = table(*_TABLE.items())
 ELEMENTWISE = (*_FUNCTIONS, "ADD", "SUB", "MUL", "DIV", "ADD_N", "GELU", "POW", "SQUARED_DIFFERENCE")

@@ -1,30 +1,23 @@
-"""Settles the sizes that a file leaves free, and the integer arithmetic on shapes that they rest on."""
+"""Shape inference for the sizes that a file leaves free, and the small integer tensors that those depend on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from math import ceil, isfinite, prod
 from operator import mul
 
 from energy_profiler.ir.graph import Shape
 from energy_profiler.lowering import constants, shapes, table
-from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
+from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers, Unresolved
 from energy_profiler.lowering.shapes import index_in, require, resized
 from energy_profiler.readers.damage import Damaged
 from energy_profiler.readers.tflite.call import Call
 from energy_profiler.readers.tflite.rules import ELEMENTWISE
 
-# A slice: the result's shape, and the indices that it keeps along axes of the source.
-Selection = tuple[Shape, dict[int, Sequence[int]]]
-
-
-class Unsettled(Exception):
-    """A size depends on numbers that are not known before the model runs."""
-
 
 def _numbers(call: Call, position: int) -> Numbers:
     numbers = call.numbers[position]
     if numbers is None:
-        raise Unsettled
+        raise Unresolved
     return numbers
 
 
@@ -33,12 +26,6 @@ def _ints(call: Call, position: int) -> list[int]:
     if not all(type(number) is not complex and isfinite(number) for number in numbers):
         raise Damaged("a size is not a number")
     return list(map(int, numbers))
-
-
-def _int(call: Call, position: int) -> int:
-    numbers = _ints(call, position)
-    require(len(numbers) == 1)
-    return numbers[0]
 
 
 def _windows(call: Call, kernel: Shape, channels: int, dilated: bool = True) -> Shape:
@@ -60,35 +47,16 @@ def _batch_matmul(call: Call) -> Shape:
     return (*shapes.broadcast(left[:-2], right[:-2]), rows, cols)
 
 
-def _reduced(call: Call, keep: bool) -> Shape:
-    return shapes.reduced(call[0].shape, _ints(call, 1), keep) if call[0].shape else ()
+def _reduced(call: Call, may_keep: bool = True) -> Shape:
+    return shapes.reduced(call[0].shape, _ints(call, 1), may_keep and call.option("KeepDims")) if call[0].shape else ()
 
 
-def _target(call: Call) -> list[int]:
-    if call.optional(1) and len(call[1].shape) == 1:
-        return _ints(call, 1)
-    return call.listed_option("NewShape")
+def _reshaped(call: Call) -> Shape:
+    is_operand = call.optional(1) and len(call[1].shape) == 1  # older files keep the new shape in the options
+    return shapes.reshaped(call[0].elements, _ints(call, 1) if is_operand else call.listed_option("NewShape"))
 
 
-def _selection(shape: Shape, index: Sequence[int | slice | None]) -> Selection:
-    """As Python's indexing, where None is a new axis."""
-    sizes: list[int] = []
-    kept: dict[int, Sequence[int]] = {}
-    require(len(index) - index.count(None) <= len(shape))
-    for entry in index:
-        axis = len(kept)
-        if entry is None:
-            sizes.append(1)
-        elif isinstance(entry, slice):
-            require(entry.step != 0)
-            kept[axis] = range(shape[axis])[entry]
-            sizes.append(len(kept[axis]))
-        else:
-            kept[axis] = [index_in(shape[axis], entry)]
-    return (*sizes, *shape[len(kept) :]), kept
-
-
-def _strided(call: Call) -> Selection:
+def _strided(call: Call) -> shapes.Selection:
     spans = list(zip(*(_ints(call, position) for position in (1, 2, 3)), strict=False))
 
     def masked(name: str, axis: int) -> bool:
@@ -106,21 +74,25 @@ def _strided(call: Call) -> Selection:
         else:
             stop = end + begin * call.option("Offset")
             index.append(slice(None if masked("Begin", axis) else begin, None if masked("End", axis) else stop, step))
-    return _selection(call[0].shape, index)
+    return shapes.sliced(call[0].shape, index)
 
 
-def _sliced(call: Call) -> Selection:
+def _sliced(call: Call) -> shapes.Selection:
     spans = zip(_ints(call, 1), _ints(call, 2), strict=False)
-    return _selection(call[0].shape, [slice(begin, None if size < 0 else begin + size) for begin, size in spans])
+    return shapes.sliced(call[0].shape, [slice(begin, None if size < 0 else begin + size) for begin, size in spans])
+
+
+def _axis(call: Call, position: int, shape: Shape) -> int:
+    return index_in(len(shape), next(iter(_ints(call, position)), None))
 
 
 def _split(call: Call) -> Shape:
-    shape, axis = call[1].shape, index_in(len(call[1].shape), _int(call, 0))
+    shape, axis = call[1].shape, _axis(call, 0, call[1].shape)
     return resized(shape, axis, shape[axis] // len(call.results))
 
 
 def _split_unevenly(call: Call) -> list[Shape]:
-    sizes, axis = _ints(call, 1), index_in(len(call[0].shape), _int(call, 2))
+    sizes, axis = _ints(call, 1), _axis(call, 2, call[0].shape)
     rest = call[0].shape[axis] - sum(size for size in sizes if size > 0)
     return [resized(call[0].shape, axis, rest if size < 0 else size) for size in sizes]
 
@@ -146,7 +118,7 @@ def _batch_to_space(call: Call) -> Shape:
 
 def _depth_to_space(call: Call, inverse: bool = False) -> Shape:
     batch, height, width, channels = call[0].shape
-    channels, *sides = shapes.depth_to_space(channels, height, width, call.option("BlockSize"), inverse)
+    channels, *sides = shapes.depth_to_space((channels, height, width), call.option("BlockSize"), inverse)
     return (batch, *sides, channels)
 
 
@@ -168,17 +140,14 @@ _SHAPE_TABLE: dict[str, Callable[[Call], Shape | list[Shape]]] = {
     "TRANSPOSE_CONV CONV_3D_TRANSPOSE FILL": lambda call: tuple(_ints(call, 0)),
     "FULLY_CONNECTED": _fully_connected,
     "BATCH_MATMUL": _batch_matmul,
-    "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM RNN UNIDIRECTIONAL_SEQUENCE_RNN SVDF": lambda call: (
-        *call[0].shape[:-1],
-        call.shape[-1],
+    "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM RNN UNIDIRECTIONAL_SEQUENCE_RNN SVDF": lambda call: resized(
+        call[0].shape, -1, call.shape[-1]
     ),
-    "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL": lambda call: _reduced(
-        call, call.option("KeepDims")
-    ),
-    "ARG_MAX ARG_MIN": lambda call: _reduced(call, keep=False),
+    "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL": _reduced,
+    "ARG_MAX ARG_MIN": partial(_reduced, may_keep=False),
     "TOPK_V2": lambda call: (*call[0].shape[:-1], *_ints(call, 1)),
     "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR": lambda call: (call[0].shape[0], *_ints(call, 1), call[0].shape[-1]),
-    "RESHAPE": lambda call: shapes.reshaped(call[0].elements, _target(call)),
+    "RESHAPE": _reshaped,
     "SQUEEZE": lambda call: shapes.squeezed(call[0].shape, call.listed_option("SqueezeDims")),
     "EXPAND_DIMS": lambda call: shapes.unsqueezed(call[0].shape, _ints(call, 1)),
     "TRANSPOSE": lambda call: tuple(call[0].shape[index_in(len(call[0].shape), axis)] for axis in _ints(call, 1)),
@@ -201,7 +170,7 @@ _SHAPE_TABLE: dict[str, Callable[[Call], Shape | list[Shape]]] = {
     "EMBEDDING_LOOKUP": lambda call: call[0].shape + call[1].shape[1:],
     "RANGE": _range,
 }
-_SHAPES = table(*_SHAPE_TABLE.items())
+SHAPE_RULES = table(*_SHAPE_TABLE.items())
 
 
 def _all(call: Call) -> list[Numbers]:
@@ -212,11 +181,6 @@ def _evaluated(kind: str, call: Call) -> Numbers:
     operands = [value.shape for value in call.present(0, 2)]
     require(len(operands) == 2 and prod(shape := shapes.checked_broadcast(*operands)) == prod(call.shape))
     return constants.evaluate(kind, shape, _all(call)[:2], operands)
-
-
-def _gathered(call: Call) -> Numbers:
-    shape, axis = call[0].shape, index_in(len(call[0].shape), call.option("Axis"))
-    return constants.pick(_numbers(call, 0), shape, {axis: [index_in(shape[axis], at) for at in _ints(call, 1)]})
 
 
 def _product(call: Call) -> Numbers:
@@ -236,20 +200,16 @@ _ARITHMETIC: dict[str, Callable[[Call], Numbers]] = table(
     ("FLOOR_MOD", partial(_evaluated, "remainder")),
     ("STRIDED_SLICE", lambda call: constants.pick(_numbers(call, 0), call[0].shape, _strided(call)[1])),
     ("SLICE", lambda call: constants.pick(_numbers(call, 0), call[0].shape, _sliced(call)[1])),
-    ("GATHER", _gathered),
+    ("GATHER", lambda call: constants.take(call[0].shape, call.option("Axis"), _numbers(call, 0), _ints(call, 1))),
     ("PACK CONCATENATION", lambda call: constants.join(call.shape[: call.option("Axis")], *_all(call))),
     ("REDUCE_PROD", _product),
 )
 
 
-def has_shape_rule(name: str) -> bool:
-    return name in _SHAPES
-
-
 def output_shapes(name: str, call: Call) -> list[Shape]:
-    if name not in _SHAPES:
-        raise Unsettled
-    found = _SHAPES[name](call)
+    if name not in SHAPE_RULES:
+        raise Unresolved
+    found = SHAPE_RULES[name](call)
     return found if isinstance(found, list) else [found] * len(call.results)
 
 
@@ -261,5 +221,5 @@ def output_numbers(name: str, call: Call) -> Numbers | None:
         numbers = _ARITHMETIC[name](call) if call.results[0].elements else []
         require(len(numbers) == call.results[0].elements)
         return list(map(constants.as_int64, numbers)) if call.dtype in ("int32", "int64") else numbers
-    except (Unsettled, ArithmeticError, ValueError):  # the last two from a division by zero or a NaN
+    except (Unresolved, ArithmeticError, ValueError):  # the last two from a division by zero or a NaN
         return None

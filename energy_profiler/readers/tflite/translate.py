@@ -1,4 +1,4 @@
-"""A file's operators, in their order, to a Graph."""
+"""Lower a TFLite file's operators, in order, into a Graph."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.doubts import Code
 from energy_profiler.ir.graph import ACTIVATION, LITERAL, PARAMETER, ROOT_LAYER, Graph, Move, Shape, Unknown, Value
 from energy_profiler.ir.inputs import Input
-from energy_profiler.lowering.constants import Numbers
+from energy_profiler.lowering.constants import Numbers, Unresolved
 from energy_profiler.lowering.shapes import Mismatch
 from energy_profiler.readers.damage import Damaged, require
 from energy_profiler.readers.fed_weights import doubt_fed_weights
@@ -15,7 +15,7 @@ from energy_profiler.readers.tflite.call import Call
 from energy_profiler.readers.tflite.model import Model, Operator, checked
 from energy_profiler.readers.tflite.names import layer_names
 from energy_profiler.readers.tflite.rules import RULES
-from energy_profiler.readers.tflite.sizes import Unsettled, has_shape_rule, output_numbers, output_shapes
+from energy_profiler.readers.tflite.sizes import SHAPE_RULES, output_numbers, output_shapes
 from energy_profiler.readers.tflite.validate import check_operator
 
 _RUN_SUBGRAPHS = ("WHILE", "IF", "CALL", "STABLEHLO", "REDUCE_WINDOW", "custom", "builtin")
@@ -54,7 +54,7 @@ class _Translator:
                 ) from None
             self._count_parameters(start)
         outputs = [self._value(index) for index in model.outputs]
-        self._hold_the_rest()
+        self._hold_unread_weights()
         self._doubt_other_graphs()
         declared = (model.tensors[index] for index in model.inputs)
         doubt_fed_weights(
@@ -62,7 +62,7 @@ class _Translator:
         )
         return builder.finish(inputs + self._states, outputs + self._states)
 
-    def _hold_the_rest(self) -> None:
+    def _hold_unread_weights(self) -> None:
         """Weights take flash wherever the file keeps them: in a loop, another signature or a variable's first value."""
         read = {buffer for buffer, _ in self._buffers}
         stored = (one for one in (*self._model.tensors, *self._model.inner) if one.buffer and not one.is_index)
@@ -126,7 +126,7 @@ class _Translator:
         results = [tensor(one.shape, one.dtype) for one in declared]
         call = Call(self._builder, operands, [self._numbers.get(index) for index in op.inputs], op.options, results)
         if any(one.free for one in declared):
-            self._settle(op, call)
+            self._infer_shapes(op, call)
         outputs = self._lower(op, call)
         for index, value in zip(op.outputs, outputs, strict=True):
             if index in self._values:
@@ -143,15 +143,15 @@ class _Translator:
                 self._values[index] = tensor(one.shape, one.dtype)
                 self._states.append(self._values[index])
 
-    def _settle(self, op: Operator, call: Call) -> None:
-        """The file's placeholders are 1 whatever the true size, even for a batch of 1."""
+    def _infer_shapes(self, op: Operator, call: Call) -> None:
+        """Work out the outputs' free sizes, for which the file stores 1 whatever the true size is."""
         layer = f"layer {self._builder.layer[:80]!r}"
         try:
             shapes = output_shapes(op.name, call)
-        except Unsettled:
+        except Unresolved:
             if self._is_as_converted and all(self._model.tensors[index].free in ((), (0,)) for index in op.outputs):
                 # A known operator that has no shape rule passes its batch on.
-                if op.name not in RULES or has_shape_rule(op.name):
+                if op.name not in RULES or op.name in SHAPE_RULES:
                     self._builder.doubt(
                         Code.DATA_DEPENDENT,
                         f"the first size of what {layer} ({op.name[:80]!r}) returns is only known as it runs, "
@@ -177,7 +177,7 @@ class _Translator:
         outputs = RULES[op.name](call) if op.name in RULES else None
         if outputs is not None:
             return (outputs,) if isinstance(outputs, Value) else outputs
-        # It may keep state or draw random numbers, so it is listed even if its operands are constants.
+        # An unknown operator may keep state or draw random numbers, so it is listed even if its operands are constants.
         if any(value.role == ACTIVATION for value in call.present()):
             return self._builder.emit_many(Unknown(op.name), call.present(), call.results)
         self._builder.list_unseen(op.name)

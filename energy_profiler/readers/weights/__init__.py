@@ -22,7 +22,7 @@ def fit(
     keys of the state dict's ``_metadata``, if it has any. A ProfileError's text continues after the file's name.
     """
     shapes = tidy(shapes)
-    # Such weights do not say which layers were fused, or what runs in integers between them.
+    # Quantised weights do not say which layers were fused, or what runs in integers between them.
     if is_quantised(shapes) and not (arch and ".py" in arch.lower()):
         raise ProfileError(
             "holds quantised weights; return the converted model from a function in a Python file, "

@@ -21,7 +21,7 @@ def entry_of(spec: str, module: nn.Module) -> Entry:
 
 
 def in_detail(entry: Entry, opened: OpenedModule) -> Entry:
-    """With what tells it from others of the same fingerprint. Removes the model's classifier."""
+    """An index entry, with what tells it from others of its fingerprint. Removes the model's classifier."""
     names = [plain_name(name) for name, _ in opened.module.named_modules(remove_duplicate=False)]
     return replace(entry, layers=layers_digest(names, entry.loose), cost=_cost(opened))
 

@@ -94,7 +94,7 @@ def _fit_one_class(shapes: Shapes, source: str, build: Build) -> OpenedModule:
         except ProfileError as error:
             failure = error  # the last one is kept, since a file's model comes after its blocks
         else:
-            if not other_layers(shapes, prefix):  # or it is one block of the model
+            if not other_layers(shapes, prefix):  # with other layers, the match is only one block of the file's model
                 fits[name] = opened
     if len(fits) > 1:
         raise ProfileError(f"fits {first_few(fits)} in {source!r}; name one, as in --arch {source}:{min(fits)}")
@@ -104,7 +104,7 @@ def _fit_one_class(shapes: Shapes, source: str, build: Build) -> OpenedModule:
 
 
 def _module_classes(source: str) -> list[str]:
-    """Found without running the file, so that its data sets and trainers are never constructed."""
+    """Candidates are found without running the file, so that its data sets and trainers are never constructed."""
     try:
         statements = ast.parse(Path(source).expanduser().read_bytes()).body
     except (OSError, SyntaxError, ValueError, RuntimeError) as error:
