@@ -114,9 +114,11 @@ def remake(write: bool) -> None:
     import energy_profiler as ep
     from energy_profiler import zoo
 
-    print("\n                           CNNLight   ADDLight  saving")
+    print("\nms at 120 MHz  CNNLight  ADDLight   saved  saving")
     models = (zoo.cnnlight, zoo.addlight)
-    rows = {"simulated, million cycles": [sum(simulate(x).cycles() for x in layers_of(m())) / 1e6 for m in models]}
-    rows["stm32l4r5, ms"] = [ep.profile(model(), hw="stm32l4r5").totals.latency_s * 1e3 for model in models]
+    rows = {
+        "simulated": [sum(simulate(layer).cycles() for layer in layers_of(model())) / 120e3 for model in models],
+        "stm32l4r5": [ep.profile(model(), hw="stm32l4r5").totals.latency_s * 1e3 for model in models],
+    }
     for name, (plain, adder) in rows.items():
-        print(f"{name:25} {plain:9.1f}  {adder:9.1f}  {1 - adder / plain:6.1%}")
+        print(f"{name:13} {plain:9.1f} {adder:9.1f} {plain - adder:7.1f} {1 - adder / plain:7.1%}")

@@ -11,7 +11,7 @@ _DECODER.detail = True
 
 def count(code: bytes) -> tuple[int, int]:
     """The instructions and cycles of a straight run of code, without the refill if it ends in a taken branch."""
-    instructions = cycles = 0
+    instructions = cycles = decoded = 0
     loaded, computed = set(), set()  # the registers that the last instruction gave a value
     for instruction in _DECODER.disasm(code, 0):
         name, operands = instruction.insn_name(), instruction.operands
@@ -34,5 +34,7 @@ def count(code: bytes) -> tuple[int, int]:
         cycles += bool(computed & address)  # no result is forwarded to an address
         loaded = {operands[0].reg} if is_single and name.startswith("ldr") else set()
         computed = set() if memory or is_multiple else set(instruction.regs_access()[1])
-        instructions += 1
+        instructions, decoded = instructions + 1, decoded + instruction.size
+    if decoded != len(code):
+        raise ValueError(f"cannot decode {code[decoded:].hex()}")
     return instructions, cycles

@@ -79,11 +79,57 @@ def test_the_runtime_decides_how_activations_lie(settings, ram, tmp_path):
     assert (report.totals.peak_ram_bytes, report.peak_layer) == (ram, "1")
 
 
-@pytest.mark.parametrize("arguments", [(16, 32, 3, 1, 1), (16, 32, 3, 2, 1), (16, 16, 5, 1, 2, 1, 16), (16, 32, 1)])
-def test_an_adder_layer_takes_as_long_as_its_convolution(arguments):
-    adder, conv = (ep.profile(layer(*arguments), (1, 16, 32, 32), hw="stm32h747") for layer in (Adder2d, nn.Conv2d))
+# Each layer's kind of MAC, its terms on 16 × 32 × 32, and the cycles of the two inner loops by Arm's table.
+ADDER_LAYERS = [
+    ((16, 32, 3, 1, 1), "conv3x3_mac", 32 * 1024 * 144, 24 / 44),
+    ((16, 32, 3, 2, 1), "conv_mac", 32 * 256 * 144, 24 / 44),
+    ((16, 16, 5, 1, 2, 1, 16), "depthwise_mac", 16 * 1024 * 25, 9 / 12),
+    ((16, 32, 1), "pointwise_mac", 32 * 1024 * 16, 24 / 44),
+]
+
+
+@pytest.mark.parametrize("hw", ["rp2040", "esp32-s3", "rpi4"])
+@pytest.mark.parametrize("arguments", [case[0] for case in ADDER_LAYERS])
+def test_without_a_core_an_adder_layer_takes_as_long_as_its_convolution(arguments, hw):
+    adder, conv = (ep.profile(layer(*arguments), (1, 16, 32, 32), hw=hw) for layer in (Adder2d, nn.Conv2d))
     assert adder.totals.latency_s == approx(conv.totals.latency_s)
-    assert [any("adder" in text for text in report.cautions) for report in (adder, conv)] == [True, False]
+    assert [any("no saving" in text for text in report.cautions) for report in (adder, conv)] == [True, False]
+    assert "latency_s" not in adder.revised_at
+
+
+@pytest.mark.parametrize(("arguments", "kind", "terms", "ratio"), ADDER_LAYERS)
+def test_a_core_makes_only_the_terms_cheaper(arguments, kind, terms, ratio, tmp_path):
+    path = board(tmp_path, 'core = "cortex-m33"', **dict.fromkeys(KINDS, 1) | {kind: 3})
+    adder, conv = (ep.profile(layer(*arguments), (1, 16, 32, 32), hw=path) for layer in (Adder2d, nn.Conv2d))
+    assert (conv.totals.latency_s - adder.totals.latency_s) / (3e-9 * terms) == approx(1 - ratio, abs=0.025)
+    assert "simulated on a Cortex-M4, not measured" in adder.cautions[0] and conv.cautions == ()
+
+
+def test_the_simulated_kernels_are_for_int8(tmp_path):
+    path = board(tmp_path, 'core = "cortex-m4"', pointwise_mac=1)
+    path.write_text(path.read_text().replace("int8", "float32"))
+    assert ep.profile(Adder2d(4, 8, 1), (1, 4, 5, 5), hw=path).totals.latency_s * 1e9 == approx(4 * 8 * 25)
+
+
+@pytest.mark.parametrize("hw", [name for name in BOARDS if name.startswith("stm32")])
+def test_an_adder_models_saving_on_a_cortex_m_comes_with_what_it_rests_on(hw):
+    adder, plain = (ep.profile(model, hw=hw) for model in ("zoo:addlight", "zoo:cnnlight"))
+    assert adder.totals.latency_s < 0.85 * plain.totals.latency_s
+    assert all(words in adder.cautions[0] for words in ("does not ship", "not measured", "band is that of multiplying"))
+    assert ("latency_s" in adder.revised_at, "latency_s" in plain.revised_at) == (True, False)
+
+
+def test_naming_a_core_keeps_the_digest(tmp_path):
+    named, unnamed = (load_hardware(board(tmp_path, line, operator=1)).digest for line in ('core = "cortex-m7"', ""))
+    assert named == unnamed
+
+
+def test_a_core_that_would_do_nothing_is_refused(tmp_path):
+    with pytest.raises(ep.ProfileError, match="use one of cortex-m4, cortex-m7, cortex-m33, or leave it out"):
+        load_hardware(board(tmp_path, 'core = "cortex-m0"'))
+    (tmp_path / "chip.toml").write_text('core = "cortex-m4"\n[operations.float32]\nadd_pj = 1\nmul_pj = 2')
+    with pytest.raises(ep.ProfileError, match=r"beside \[latency\] only"):
+        load_hardware(tmp_path / "chip.toml")
 
 
 def test_an_estimate_comes_with_its_band():

@@ -65,6 +65,7 @@ def test_two_rows_and_a_shipped_profile(tmp_path):
     mine, theirs = (ep.profile(separable(32), (1, 32, 40, 40), hw=hw) for hw in (tmp_path / "mine.toml", "stm32h747"))
     assert mine.totals.latency_s == approx(3 * theirs.totals.latency_s, rel=0.01)
     assert (mine.deployed_dtype, mine.totals.peak_ram_bytes) == ("int8", theirs.totals.peak_ram_bytes)
+    assert load_hardware(tmp_path / "mine.toml").core == "cortex-m7"
     assert "only 2 families" in mine.cautions[0]
     assert (mine.totals.energy_j, mine.fits) == (None, None)  # another board's power and size are not ours
 
@@ -86,12 +87,13 @@ def test_a_family_spelt_two_ways_is_left_out_together(tmp_path):
 
 def test_refitting_keeps_what_the_user_wrote(times):
     path = times.with_name("board.toml")
-    path.write_text('# my note\nname = "Rev B"\ndtype = "int8"\n\n[capacity]\nram_kib = 64\n')
+    path.write_text('# my note\nname = "Rev B"\ndtype = "int8"\ncore = "cortex-m4"\n[capacity]\nram_kib = 64\n')
     assert calibrate(times, "-o", path) == 0
     first = path.read_text()
     assert calibrate(times, "-o", path) == 0
     profile = load_hardware(path)
     assert (profile.name, profile.dtype, profile.ram_bytes, "# my note" in first) == ("Rev B", "int8", 65536, True)
+    assert profile.core == "cortex-m4"
     assert tomllib.loads(path.read_text()) == tomllib.loads(first)
 
 
