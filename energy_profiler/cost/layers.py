@@ -7,9 +7,10 @@ from typing import Any
 from msgspec.structs import asdict, astuple, replace
 
 from energy_profiler.cost.lifetimes import lifetimes
-from energy_profiler.cost.target import Hardware, Load
+from energy_profiler.cost.target import Hardware, Load, Whole
 from energy_profiler.cost.traffic import traffic_of
 from energy_profiler.ir import count
+from energy_profiler.ir.batch import batch_of
 from energy_profiler.ir.graph import Graph, LayerInfo
 from energy_profiler.ir.work import OPERATIONS, in_full
 from energy_profiler.passes.fuse import Kernel
@@ -19,8 +20,8 @@ from energy_profiler.report import Cost, Layer, Totals
 def layer_costs(graph: Graph, kernels: list[Kernel], hardware: Hardware) -> tuple[list[Layer], Totals]:
     traffic = list(traffic_of(kernels))
     plan = hardware.activations.plan(kernels, lifetimes(graph, kernels))
-    weight_bytes = sum(each.flash for each in traffic)
-    loads: defaultdict[str, Load] = defaultdict(lambda: Load(weight_bytes, [], [], {}))
+    whole = Whole(sum(each.flash for each in traffic), batch_of(graph))
+    loads: defaultdict[str, Load] = defaultdict(lambda: Load(whole, [], [], {}))
     live_bytes, flash_bytes = dict.fromkeys(graph.layers, 0), dict.fromkeys(graph.layers, 0)
     for kernel, moved, live in zip(kernels, traffic, plan.live_bytes, strict=True):
         name = kernel.head.layer
@@ -34,7 +35,7 @@ def layer_costs(graph: Graph, kernels: list[Kernel], hardware: Hardware) -> tupl
             load.work.append((node, unit, times))
             for field, number in in_full(unit).items():
                 load.counts[field] = load.counts.get(field, 0) + number * times
-    idle = _layer("", LayerInfo(""), Load(0, [], [], {}), 0, 0, hardware)
+    idle = _layer("", LayerInfo(""), Load(Whole(), [], [], {}), 0, 0, hardware)
     layers = [
         _layer(name, info, loads[name], live_bytes[name], flash_bytes[name], hardware)
         if name in loads

@@ -10,6 +10,7 @@ from energy_profiler.cost.layers import layer_costs
 from energy_profiler.cost.target import Hardware
 from energy_profiler.cost.workload import layer_kind
 from energy_profiler.ir import count
+from energy_profiler.ir.batch import batch_of
 from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.ir.graph import Graph, Unknown
 from energy_profiler.ir.traced import Traced, guess_doubts
@@ -56,6 +57,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         rules=len(revisions.REVISIONS),
         revised_at=revisions.revised_at(graph, hardware),
         inputs=traced.inputs,
+        batch=batch_of(graph),
         model_dtype=model_dtype,
         deployed_dtype=model_dtype if hardware.supports(model_dtype) else hardware.dtype,
         totals=totals,
@@ -78,7 +80,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     if not (accuracy := hardware.accuracy):
         return report
     kinds = set(filter(None, map(layer_kind, kernels)))
-    report = report.with_cautions(confidence.cautions(accuracy, totals.terms, traced.batch, kinds))
+    report = report.with_cautions(confidence.cautions(accuracy, totals.terms, report.batch, kinds))
     if not report.is_whole:  # the board's errors were measured on whole counts
         return report
     return replace(

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from energy_profiler.cost.cores import adder_ratios
 from energy_profiler.cost.models.board import MeasuredBoard
+from energy_profiler.cost.models.datapath import Datapath
 from energy_profiler.cost.target import Hardware
 from energy_profiler.ir import count
-from energy_profiler.ir.graph import Graph, Reduce
+from energy_profiler.ir.graph import Graph, Map, Reduce
 from energy_profiler.ir.work import OPERATIONS, PRODUCTS
 
 
@@ -25,11 +26,22 @@ def _simulates_adder_terms(graph: Graph, hardware: Hardware) -> bool:
     return bool(adder_ratios(hardware)) and any(count.unit_work(node)[0].adder_terms for node in graph.nodes)
 
 
+def _has_memories(graph: Graph, hardware: Hardware) -> bool:
+    return isinstance(hardware.model, Datapath) and bool(hardware.model.memories)
+
+
+def _has_long_chain(graph: Graph, hardware: Hardware) -> bool:
+    """Only 24 nodes used to fuse."""
+    return b"\1" * 24 in bytes([type(node.op) in (Map, Reduce) for node in graph.nodes])
+
+
 # One line for each change that gave an unchanged model another figure on an unchanged profile. Reports store
 # positions in this list, so it only grows, at the end.
 REVISIONS = [
     Revision("latency_s", _times_terms_of_user_rules),
     Revision("latency_s", _simulates_adder_terms),
+    Revision("memory_energy_j", _has_memories),
+    Revision("memory_energy_j latency_s peak_ram_bytes", _has_long_chain),
 ]
 
 _ENERGY_PARTS = {"mul_energy_j", "add_energy_j", "compute_energy_j"}

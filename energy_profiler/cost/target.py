@@ -15,10 +15,17 @@ from energy_profiler.passes.fuse import Kernel
 PROFILE_DTYPES = ("float64", "float32", "float16", "bfloat16", "int32", "int16", "int8")
 
 
+class Whole(Struct, frozen=True, gc=False):
+    """What a layer's price can depend on in the rest of the model."""
+
+    weight_bytes: int = 0
+    batch: int = 1
+
+
 class Load(Struct, gc=False):
     """What one layer asks of a target."""
 
-    model_weight_bytes: int  # of all the layers
+    model: Whole
     work: list[tuple[Node, Work, int]]  # each node, with a piece of work and how many times it does that
     kernels: list[tuple[Kernel, Traffic]]  # those that start in this layer
     counts: dict[str, int]  # by the fields of Counts, where not zero

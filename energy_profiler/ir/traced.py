@@ -24,10 +24,6 @@ class Traced(Struct, frozen=True):
     what_if: tuple[str, ...] = ()
     file_dtypes: frozenset[str] = frozenset()  # those that an ONNX or TFLite file computes in, before any what-if
 
-    @property
-    def batch(self) -> int:
-        return self.inputs[0].shape[0] if self.inputs and len(self.inputs[0].shape) > 1 else 1
-
     def after(self, change: Callable[[Graph], Graph]) -> "Traced":
         return replace(self, graph=change(self.graph), other_sizes=list(map(change, self.other_sizes)))
 

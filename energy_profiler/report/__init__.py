@@ -132,6 +132,7 @@ class Report(Struct, frozen=True, kw_only=True):
     rules: int = 0  # how many revisions our rules had been through
     revised_at: dict[str, int] = msgspec.field(default_factory=dict)  # the last of those to reach each total here
     inputs: list[Input]
+    batch: int = 1  # every figure is for this many samples together
     model_dtype: str  # the dtype of most of the model's arithmetic
     deployed_dtype: str  # the dtype it was priced in
     totals: Totals

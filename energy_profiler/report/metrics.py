@@ -36,8 +36,8 @@ ON_TARGET = {
     "compute_energy": Metric("compute_energy_j", "Compute energy", "joule"),
     "memory_energy": Metric("memory_energy_j", "Memory energy", "joule"),
     "energy": Metric("energy_j", "Total energy", "joule"),
+    "cycles": Metric("cycles", "Arithmetic cycles"),
     "latency": Metric("latency_s", "Latency", "second"),
-    "cycles": Metric("cycles", "Cycles"),
     "flash": Metric("flash_bytes", "Flash", "byte"),
     "ram": Metric("peak_ram_bytes", "Peak RAM", "byte"),
 }

@@ -19,8 +19,10 @@ def migrate(report: Report, stored: dict[str, Any]) -> Report:
     if "doubts" in stored:
         return report
     noted = (Doubt(code, text.rstrip(".")) for text in report.assumptions if (code := _by_start(text, _DOUBTS)))
+    shape = report.inputs[0].shape if report.inputs else ()
     return replace(
         report,
+        batch=shape[0] if len(shape) > 1 else 1,
         doubts=(*guess_doubts(report.guessed, report.inputs, report.architecture), *noted),
         caution_topics=tuple(str(_by_start(text, _TOPICS) or "") for text in report.cautions),
     )

@@ -21,6 +21,7 @@ COLUMNS: dict[str, type] = {
     "pareto": bool,
     **FIGURES,
     **dict.fromkeys(("model_dtype", "deployed_dtype", "input_source", "architecture", "guessed"), str),
+    "batch": int,
     **dict.fromkeys(("uncounted", "cautions", "doubts", "error"), str),
 }
 

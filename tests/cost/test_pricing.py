@@ -35,11 +35,14 @@ def test_integer_products_accumulate_in_int32():
     assert (report.model_dtype, report.totals.compute_energy_j) == ("int8", pico(128 * (0.2 + 0.1)))
 
 
-@pytest.mark.parametrize(("features", "weight_pj"), [(32, 10), (64, 20), (256, 100), (1024, 1300)])
-def test_memory_energy_uses_the_smallest_memory_that_holds_the_data(features, weight_pj):
+@pytest.mark.parametrize(
+    ("features", "kib_in_each"), [(32, [4]), (64, [8, 8]), (256, [8, 24, 224]), (1024, [8, 24, 992, 3072])]
+)
+def test_memory_fills_from_the_smallest_up(features, kib_in_each):
     totals = counted(nn.Sequential(nn.Linear(features, features, bias=False), nn.ReLU()), (1, features))
     # Prices are for 64 bits, which is two floats. The ReLU is fused and moves nothing.
-    assert totals.memory_energy_j == pico(features**2 / 2 * weight_pj + 2 * features / 2 * 10)
+    weights = sum(kib * 1024 / 8 * pj for kib, pj in zip(kib_in_each, (10, 20, 100, 1300), strict=False))
+    assert totals.memory_energy_j == pico(weights + 2 * features / 2 * 10)
     assert totals.energy_j == approx(totals.compute_energy_j + totals.memory_energy_j, rel=1e-9, abs=0)
 
 

@@ -90,7 +90,7 @@ def test_the_headline():
     assert text.startswith("net.pt on chip: A chip\n")
     assert line_of(text, "Input") == "Input 1x3x32x32:float32 (given)"
     assert line_of(text, "Energy") == "Energy 40.0 µJ = 30.0 µJ compute + 10.0 µJ memory"
-    assert line_of(text, "Latency") == "Latency 10.0 ms, 10,000,000 cycles"
+    assert line_of(text, "Latency") == "Latency 10.0 ms (arithmetic alone: 10,000,000 cycles)"
     assert "priced as int8" in text
     assert "10,000,000 multiplications, 10,000,000 additions" in text
     assert line_of(text, "body.0").endswith("70.0% ████████")
@@ -116,7 +116,7 @@ def test_a_missing_figure_is_never_zero():
     assert line_of(text, "Energy") == "Energy —"
     assert "Share of latency" in text
     assert "0 J" not in text
-    assert "(compute 30.0 µJ, memory —)" in render([report(lacking=["memory_energy_j"])], "table")
+    assert "(arithmetic alone: 30.0 µJ)" in render([report(lacking=["memory_energy_j"])], "table")
     assert {row["energy_j"] for row in records(render([timed], "csv", depth=1))} == {""}
 
 
@@ -201,7 +201,7 @@ def test_compare_gives_the_saving_against_the_first():
     text = render(models, "table", compare=True)
     assert line_of(text, "Compute energy") == "Compute energy 3.00 nJ 750 pJ 75.0% 4.50 nJ -50.0%"
     assert line_of(text, "Adder terms") == "Adder terms 0 0 n/a 0 n/a"
-    assert line_of(text, "Does not fit").startswith("Does not fit small needs")
+    assert line_of(text, "Does not fit").startswith("Does not fit small: the target has")
     assert text.count("The clock is assumed.") == 1
     assert "inputs differ" not in text
     savings = [float(row["energy_saving"]) for row in records(render(models, "csv", compare=True))]
@@ -215,7 +215,7 @@ def test_compare_has_a_baseline_for_each_target():
     ]
     text = render(models, "md", compare=True)
     assert re.findall(r"Total energy .* (\S+) \|", text) == ["50.0%", "10.0%"]
-    assert "| Latency | — | — | n/a |" in text
+    assert "| Latency |" not in text
 
 
 @pytest.mark.parametrize("format", READABLE)

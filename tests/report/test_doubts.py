@@ -65,7 +65,7 @@ def test_a_count_that_may_not_be_whole_takes_no_fit_band_saving_or_front(build, 
     assert "unsure" in str(report) and "within the" not in str(report)
     for pair in ([plain, report], [report, plain]):
         assert table(render(pair, "csv", compare=True))[1]["energy_saving"] == ""
-        assert "%" not in render(pair, "md", compare=True).partition("Precision")[0]
+        assert "% |" not in render(pair, "md", compare=True)
     frame = ep.sweep({"small": build(), "large": nn.Linear(8, 400)}, (1, 8), BOARD)
     assert frame.energy_j[0] < frame.energy_j[1] and list(frame.pareto) == [False, True]
 

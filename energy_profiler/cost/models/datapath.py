@@ -53,10 +53,12 @@ class Datapath(Struct, frozen=True, eq=False):
         for node, unit, times in load.work:
             whole, mul, add = _unit_energy(self, unit, count.operands(node), hardware.dtype)
             compute, multiplying, adding = compute + times * whole, multiplying + times * mul, adding + times * add
+        # Weights stay where they are between inferences, so all of them are one working set.
+        per_weight_byte = self._fill(load.model.weight_bytes) / (load.model.weight_bytes or 1)
         for kernel, traffic in load.kernels:
-            # Weights stay where they are between inferences, so they all share one memory.
-            weights = traffic.weights * self._per_byte(load.model_weight_bytes)
-            moving += kernel.head.repeats * (traffic.activations * self._per_byte(traffic.activations) + weights)
+            # An operator can always take a batch one sample at a time.
+            activations = load.model.batch * self._fill(traffic.activations / load.model.batch)
+            moving += kernel.head.repeats * (activations + traffic.weights * per_weight_byte)
         cycles, latency = self.timing.time(load) if self.timing else (None, None)
         return Spent(
             compute_energy_j=compute,
@@ -68,11 +70,13 @@ class Datapath(Struct, frozen=True, eq=False):
             add_energy_j=adding,
         )
 
-    def _per_byte(self, size_bytes: int) -> float:
-        """The price of the smallest memory that holds so many bytes."""
+    def _fill(self, size_bytes: float) -> float:
+        """The energy to move a working set once. It fills the memories from the smallest up."""
+        energy, held = 0.0, 0
         for level in self.memories:
             if level.size_bytes is None or size_bytes <= level.size_bytes:
-                return level.energy_j_per_byte
+                return energy + (size_bytes - held) * level.energy_j_per_byte
+            energy, held = energy + (level.size_bytes - held) * level.energy_j_per_byte, level.size_bytes
         return 0.0
 
 

@@ -16,6 +16,7 @@ from energy_profiler.cost.traffic import traffic_of
 from energy_profiler.cost.workload import Workload, layer_kind, workload
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir import count
+from energy_profiler.ir.batch import batch_of
 from energy_profiler.ir.graph import Contract
 from energy_profiler.ir.traced import Traced
 from energy_profiler.jobs.calibrate import latency
@@ -83,7 +84,7 @@ class _Counts:
         self.terms = sum(count.work(node).terms for node in graph.nodes if type(node.op) is Contract)
         self.flash_bytes = sum(traffic.flash for _, traffic in steps)
         self.layers = set(filter(None, map(layer_kind, self._kernels)))
-        self.batch = traced.batch
+        self.batch = batch_of(graph)
 
     def ram_bytes(self, overlap: float) -> int:
         return Activations(overlap=overlap).plan(self._kernels, self._lifetimes).peak_bytes

@@ -26,6 +26,7 @@ _PART_COLOURS = {
     "Other": "#009e73",
     "Compute": "#cc79a7",
     "Memory": "#0072b2",
+    "Loads and loops": "#0072b2",
 }
 _WHOLE = "#64809c"
 _MARKERS = "os^Dv"

@@ -99,6 +99,8 @@ def _energy_split(cost: Cost) -> dict[str, float]:
     if compute is None:
         return {}
     memory = {} if cost.memory_energy_j is None else {"Memory": cost.memory_energy_j}
+    if not memory and (rest := (cost.energy_j or 0) - compute) > compute * _ROUNDING:
+        memory = {"Loads and loops": rest}
     if mul is None or add is None:
         return {"Compute": compute} | memory
     other = compute - mul - add

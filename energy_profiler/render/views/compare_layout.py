@@ -62,7 +62,7 @@ def layout(reports: Sequence[Report], depth: int | None, top: int | None, change
     document: Document = [
         Heading(_title(models)),
         Facts(_doubt_facts(groups, labels) + _model_facts(models, labels)),
-        Table(_columns("Per inference", labels), _metric_rows(models, OF_MODEL)),
+        Table(_columns(headline.per_inference(models), labels), _metric_rows(models, OF_MODEL)),
     ]
     for group in groups:
         document += _hardware_blocks(group, labels)
@@ -72,7 +72,8 @@ def layout(reports: Sequence[Report], depth: int | None, top: int | None, change
         elif depth is not None or top is not None:
             for label, report in zip(labels, group, strict=True):
                 document += [Remark(f"Layers of {label}:"), *layer_blocks(report, depth, top)]
-    document.append(Remark(f"Savings are against {_first(labels)}; a negative saving is an extra cost."))
+    if len(models) > 2:
+        document.append(Remark(f"Savings are against {_first(labels)}."))
     return document + _assumptions(groups, labels)
 
 
@@ -129,6 +130,8 @@ def _doubt_facts(groups: Sequence[Sequence[Report]], labels: Sequence[str]) -> l
 def _model_facts(models: Sequence[Report], labels: Sequence[str]) -> list[Fact]:
     facts = []
     shared = _are_what_ifs(models)
+    alike = len({(headline.inputs_text(report), report.architecture) for report in models}) == 1
+    shared = shared or (alike and list(labels) == [report.title for report in models])
     for label, report in [(models[0].model, models[0])] if shared else zip(labels, models, strict=True):
         inputs, assumed = headline.inputs_text(report), headline.input_assumed(report)
         name = "" if label == report.title else f"{report.title}, "
@@ -146,12 +149,13 @@ def _hardware_blocks(group: Sequence[Report], labels: Sequence[str]) -> Document
         lives = (report.battery.life_s if report.battery else None for report in group)
         rows.append(_row("Battery life", list(map(units.duration, lives))))
     dtypes = dict(zip(labels, map(headline.dtype_text, group), strict=True))
-    precision = "; ".join(f"{label}: {text}" for label, text in dtypes.items())
-    facts = [Fact("Precision", dtypes[labels[0]] if len(set(dtypes.values())) == 1 else precision)]
+    precision, facts = f"; {dtypes[labels[0]]}", []
+    if len(set(dtypes.values())) > 1:
+        precision, facts = "", [Fact("Precision", "; ".join(f"{label}: {text}" for label, text in dtypes.items()))]
+    too_large = [[headline.excess_text(report)] if report.fits is False else [] for report in group]
+    facts += [Fact("Does not fit", text, alarming=True) for text in headline.once(too_large, labels)]
     other_sizes: Document = []
     for label, report in zip(labels, group, strict=True):
-        if report.fits is False:
-            facts.append(Fact("Does not fit", f"{label} needs {headline.memory_text(report)}", alarming=True))
         facts += decision_facts.facts(report, f"{label}: ")
         if report.latency_estimate:
             band = headline.band_text(report.latency_estimate, units.seconds)
@@ -160,9 +164,10 @@ def _hardware_blocks(group: Sequence[Report], labels: Sequence[str]) -> Document
     facts += [
         Fact("Caution", text, alarming=True) for text in headline.once([report.cautions for report in group], labels)
     ]
-    heading = Heading(f"On {headline.hardware_text(group[0])}")
+    heading = Heading(f"On {headline.hardware_text(group[0])}{precision}")
+    table = Table(_columns(headline.per_inference(group), labels), rows)
     charts = chart_layout.of_models(group, labels)
-    return [heading, Table(_columns("Per inference", labels), rows), Facts(facts), *other_sizes, *charts]
+    return [heading, table, *([Facts(facts)] if facts else []), *other_sizes, *charts]
 
 
 def _columns(title: str, labels: Sequence[str]) -> list[Column]:
@@ -176,9 +181,13 @@ def _metric_rows(group: Sequence[Report], metrics: dict[str, Metric]) -> list[li
     rows = []
     for metric in metrics.values():
         field = metric.field
+        if all(getattr(report.totals, field) is None for report in group):
+            continue
+        # Beside a whole device's draw, "compute" could be taken for the processor's share of it.
+        title = "Arithmetic energy" if field == "compute_energy_j" and group[0].covers_device else metric.title
         fractions = (saving(group[0], report, field) for report in group[1:])
         savings = ["n/a" if fraction is None else units.percent(fraction) for fraction in fractions]
-        rows.append(_row(metric.title, [metric.show(getattr(report.totals, field)) for report in group], savings))
+        rows.append(_row(title, [metric.show(getattr(report.totals, field)) for report in group], savings))
     return rows
 
 
@@ -190,11 +199,14 @@ def _row(title: str, values: Sequence[str], savings: Sequence[str] = ()) -> list
 
 
 def _assumptions(groups: Sequence[Sequence[Report]], labels: Sequence[str]) -> Document:
-    """Each once: those that every target shares, then each target's own."""
+    """Each once. One that holds on only some of the targets names them, unless it does so itself."""
     lists = [headline.once([report.assumptions for report in group], labels) for group in groups]
+    targets = [group[0].hardware for group in groups]
     shared = [text for text in lists[0] if all(text in texts for texts in lists)]
-    sections = {"Assumptions": shared} | {
-        f"Assumptions on {group[0].hardware}": [text for text in texts if text not in shared]
-        for group, texts in zip(groups, lists, strict=True)
-    }
-    return [Notes(title, texts) for title, texts in sections.items() if texts]
+    own = [[text for text in texts if text not in shared] for texts in lists]
+    notes = [
+        text if text.startswith(target) else f"{target}: {text}"
+        for target, texts in zip(targets, own, strict=True)
+        for text in texts
+    ]
+    return [Notes("Assumptions", shared + notes)] if shared or notes else []

@@ -29,6 +29,18 @@ def inputs_text(report: Report) -> str:
     return ", ".join(f"{input_text(given)} ({_SOURCES[given.source]})" for given in report.inputs) or "none"
 
 
+def per_inference(reports: Sequence[Report]) -> str:
+    """What the figures are for."""
+    batches = dict.fromkeys(report.batch for report in reports)
+    return "Per inference" if batches.keys() == {1} else f"Per batch of {' and '.join(map(units.count, batches))}"
+
+
+def batch_facts(report: Report) -> list[Fact]:
+    if report.batch == 1:
+        return []
+    return [Fact("Batch", f"every figure is for all {units.count(report.batch)} samples together")]
+
+
 def input_assumed(report: Report) -> bool:
     return any(given.source == "assumed" for given in report.inputs)
 
@@ -59,6 +71,17 @@ def memory_text(report: Report) -> str:
     flash = _need(report, report.totals.flash_bytes, report.flash_limit_bytes, "flash")
     ram = _need(report, report.totals.peak_ram_bytes, report.ram_limit_bytes, "peak RAM")
     return f"{flash}; {ram}" + (f", at layer {report.peak_layer}" if report.peak_layer else "")
+
+
+def excess_text(report: Report) -> str:
+    """The limits that the model is over."""
+    totals = report.totals
+    needs = (
+        (totals.flash_bytes, report.flash_limit_bytes, "flash"),
+        (totals.peak_ram_bytes, report.ram_limit_bytes, "RAM"),
+    )
+    over = (f"{units.byte_size(most)} of {name}" for need, most, name in needs if most is not None and need > most)
+    return f"the target has {' and '.join(over)}"
 
 
 def _need(report: Report, need: int, limit: int | None, memory: str) -> str:

@@ -11,7 +11,7 @@ from energy_profiler.report import Report
 from energy_profiler.report.metrics import ON_TARGET
 from energy_profiler.report.pareto import COLUMNS, FIGURES, Row
 
-_CONTEXT = ("input", "input_source", "deployed_dtype", "model_uncounted", "doubts")
+_CONTEXT = ("input", "batch", "input_source", "deployed_dtype", "model_uncounted", "doubts")
 _DECISIONS = {
     "battery": ("life_s", "inference_share"),
     "sending": ("payload_bytes", "energy_j", "latency_s", "break_even_energy_bytes", "break_even_latency_bytes"),
@@ -28,6 +28,7 @@ def report_row(report: Report) -> Row:
     return blank_row() | {
         "model": report.model,
         "input": "+".join(map(headline.input_text, report.inputs)),
+        "batch": report.batch,
         "what_if": "+".join(report.what_if),
         "hardware": report.hardware,
         **asdict(report.totals),

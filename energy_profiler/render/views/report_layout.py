@@ -43,6 +43,7 @@ def model_facts(report: Report, costs: Sequence[Fact] = ()) -> list[Fact]:
     totals = report.totals
     facts = [
         Fact("Input", headline.inputs_text(report), alarming=headline.input_assumed(report)),
+        *headline.batch_facts(report),
         *costs,
         Fact("Work", ", ".join(units.plural(getattr(totals, kind), each.noun) for kind, each in PRODUCTS.items())),
         Fact("Operations", ", ".join(units.plural(getattr(totals, kind), noun) for kind, noun in OPERATIONS.items())),
@@ -59,10 +60,11 @@ def _facts(report: Report) -> list[Fact]:
     energy = units.joules(totals.energy_j) + headline.band_text(report.energy_estimate, units.joules)
     if totals.compute_energy_j is not None and totals.memory_energy_j is not None:
         energy += f" = {compute} compute + {memory} memory"
-    elif compute != memory:
-        energy += f" (compute {compute}, memory {memory})"
+    elif totals.compute_energy_j is not None:
+        is_all = totals.compute_energy_j == totals.energy_j
+        energy += " (arithmetic alone)" if is_all else f" (arithmetic alone: {compute})"
     latency = units.seconds(totals.latency_s) + headline.band_text(report.latency_estimate, units.seconds)
-    cycles = "" if totals.cycles is None else f", {units.plural(totals.cycles, 'cycle')}"
+    cycles = "" if totals.cycles is None else f" (arithmetic alone: {units.plural(totals.cycles, 'cycle')})"
     costs = [Fact("Precision", headline.dtype_text(report)), Fact("Energy", energy), Fact("Latency", latency + cycles)]
     facts = [*model_facts(report, costs), Fact("Memory", headline.memory_text(report))]
     if (verdict := headline.fit_word(report)) != units.DASH:
