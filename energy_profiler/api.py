@@ -17,12 +17,12 @@ from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.custom import Rules, UserRule
 from energy_profiler.passes import deploy
 from energy_profiler.passes.dtypes import network_dtypes
-from energy_profiler.passes.what_if import apply
+from energy_profiler.passes.what_if import Changes, apply
 from energy_profiler.readers import open_model
 from energy_profiler.readers.declared import trace_graph
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
 from energy_profiler.report import Report
-from energy_profiler.spec import Changes, HardwareSpec, Spec
+from energy_profiler.spec import HardwareSpec, Spec
 
 
 def profile(
@@ -33,6 +33,7 @@ def profile(
     *,
     what_if: Sequence[str] | str = (),
     dtype: str | None = None,
+    bits: Mapping[str, str] | str | None = None,
     arch: str | None = None,
     trust: bool = False,
     rules: Mapping[Any, UserRule] | None = None,
@@ -45,8 +46,9 @@ def profile(
         inputs: A shape, a tensor, or a tuple of ``forward``'s arguments. By default, the model's own size.
         kwargs: Keyword arguments of ``forward``.
         hw: The id of a shipped hardware profile, or the path of a TOML file.
-        what_if: ``adder``, ``separable`` or both: price the model as if it were built that way.
+        what_if: ``adder``, ``binary``, ``ternary``, ``shift``, ``separable``: price it as if it were built that way.
         dtype: Price it as if converted to ``float16`` or ``int8``.
+        bits: Widths such as ``w4a8``, for all layers, or by globs on their names. The last match wins.
         arch: The architecture of a file that holds only weights, or the Python file with a saved module's classes.
         trust: Allow a file that runs code when it is opened, such as TorchScript.
         rules: Your own counts for a module class or an operator, each a function from a Call to Work.

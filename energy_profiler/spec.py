@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from energy_profiler.hardware import expand_targets
 from energy_profiler.ir.inputs import parse_input
 from energy_profiler.lowering.custom import UserRule
-from energy_profiler.passes.what_if import combined, variants
+from energy_profiler.passes.what_if import Changes, combined, variants
+from energy_profiler.passes.widths import bit_settings
 
 HardwareSpec = str | os.PathLike[str]
-Changes = tuple[str, ...]  # what-ifs that apply together, such as ("adder", "int8")
 
 
 class Option(NamedTuple):
@@ -52,13 +53,23 @@ class Spec(Struct, frozen=True):
         help="Open a file that runs its own code, such as TorchScript. Only if you trust it.",
     )] = False
     what_if: Annotated[Sequence[str] | str | None, Option(
-        "--what-if", "adder|separable", type=list[str], varies=True,
-        help="Price the model as if it were built that way.",
+        "--what-if", "CHANGE", type=list[str], varies=True,
+        help="Price it as if built that way: adder, binary, ternary, shift or separable.",
     )] = ()
     dtype: Annotated[Sequence[str] | str | None, Option(
         "--dtype", "float16|int8", type=list[str], varies=True, help="Price it as if converted to that dtype.",
     )] = ()
     # fmt: on
+    bits: Annotated[
+        Mapping[str, str] | Sequence[str] | str | None,
+        Option(
+            "--bits",
+            "[GLOB=]w4a8",
+            type=list[str],
+            varies=True,
+            help="Bits of the weights and inputs of matching layers, or a format such as q4_k_m. The last match wins.",
+        ),
+    ] = ()
     kwargs: Mapping[str, Any] | None = None
     rules: Mapping[Any, UserRule] | None = None
     verify: bool = False
@@ -76,12 +87,16 @@ class Spec(Struct, frozen=True):
     @property
     def changes(self) -> Changes:
         """All of its what-ifs at once."""
-        return combined(self.what_if or (), self.dtype)
+        return combined(self.what_if or (), self.dtype) + bit_settings(self.bits)
+
+    def settled(self) -> "Spec":
+        """With its changes checked now, and alike however they were spelt."""
+        return replace(self, what_if=combined(self.what_if or (), self.dtype), dtype=(), bits=bit_settings(self.bits))
 
     @property
     def variants(self) -> list[Changes]:
         """The unchanged model, each what-if alone, and all together."""
-        return variants(_several(self.what_if), _several(self.dtype))
+        return variants(_several(self.what_if), _several(self.dtype), bit_settings(self.bits))
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from energy_profiler.common import units
 from energy_profiler.cost.cores import adder_ratios
 from energy_profiler.cost.target import Accuracy, Hardware
+from energy_profiler.ir.dtypes import DTYPES
 from energy_profiler.report import Estimate
 from energy_profiler.report.cautions import Caution, Topic
 
@@ -59,3 +60,9 @@ def adder_cautions(hardware: Hardware) -> Iterator[Caution]:
     elif accuracy:
         text = "Nobody has measured adder layers here. They are priced as multiplying layers, with no saving."
         yield Caution(Topic.UNMEASURED_LAYERS, text + band)
+
+
+def narrow_cautions(dtypes: frozenset[str], hardware: Hardware) -> Iterator[Caution]:
+    if lacking := sorted(dtype for dtype in dtypes if DTYPES[dtype].is_narrow and not hardware.supports(dtype)):
+        text = f"The target has no {' or '.join(lacking)} layers, so they are stored and run as {hardware.dtype} ones."
+        yield Caution(Topic.UNMEASURED_LAYERS, text)

@@ -15,7 +15,7 @@ from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.ir.graph import Graph, Unknown
 from energy_profiler.ir.traced import Traced, guess_doubts
 from energy_profiler.ir.work import operations_in
-from energy_profiler.passes.dtypes import convert, network_dtypes
+from energy_profiler.passes.dtypes import convert, network_dtypes, with_terms_kept
 from energy_profiler.passes.fuse import fuse
 from energy_profiler.passes.padding import fold_padding
 from energy_profiler.report import OtherSize, Report, Uncounted
@@ -42,6 +42,11 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         *_conversion_doubts(traced, hardware),
         *graph.doubts,
     )
+    if (is_low_bit := graph.is_low_bit) and hardware.model.dtypes:
+        notes.append(
+            "A width that the profile gives no price for is scaled from the nearest, and a shift or XNOR from its "
+            "addition."
+        )
     fits = all(verdicts) if verdicts else None
     report = Report(
         model=traced.name,
@@ -54,6 +59,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         hardware=hardware.id,
         hardware_name=f"{hardware.name}, {hardware.runtime}" if hardware.runtime else hardware.name,
         hardware_digest=hardware.digest,
+        low_bit_digest=hardware.low_bit_digest if is_low_bit else "",
         rules=len(revisions.REVISIONS),
         revised_at=revisions.revised_at(graph, hardware),
         inputs=traced.inputs,
@@ -75,6 +81,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         assumptions=[*graph.assumptions, *hardware.assumptions, *notes],
         sources=hardware.sources,
     )
+    report = report.with_cautions(confidence.narrow_cautions(network_dtypes(traced.graph), hardware))
     if totals.adder_terms:
         report = report.with_cautions(confidence.adder_cautions(hardware))
     if not (accuracy := hardware.accuracy):
@@ -115,4 +122,4 @@ def on_hardware(graph: Graph, hardware: Hardware) -> tuple[str, Graph]:
             operations[count.arithmetic_dtype(count.operands(node))] += operations_in(unit) * times
         model_dtype = max(sorted(held), key=lambda dtype: operations[dtype])
     lacking = {dtype for dtype in held if not hardware.supports(dtype)}
-    return str(model_dtype), convert(graph, lacking, hardware.dtype) if lacking else graph
+    return str(model_dtype), convert(with_terms_kept(graph), lacking, hardware.dtype) if lacking else graph

@@ -35,6 +35,13 @@ def _has_long_chain(graph: Graph, hardware: Hardware) -> bool:
     return b"\1" * 24 in bytes([type(node.op) in (Map, Reduce) for node in graph.nodes])
 
 
+def _is_low_bit(graph: Graph, hardware: Hardware) -> bool:
+    """Such layers used to be priced as the float32 code that simulates them."""
+    return graph.is_low_bit
+
+
+_MEMORY = "params size_bytes flash_bytes peak_ram_bytes memory_energy_j"
+
 # One line for each change that gave an unchanged model another figure on an unchanged profile. Reports store
 # positions in this list, so it only grows, at the end.
 REVISIONS = [
@@ -42,6 +49,8 @@ REVISIONS = [
     Revision("latency_s", _simulates_adder_terms),
     Revision("memory_energy_j", _has_memories),
     Revision("memory_energy_j latency_s peak_ram_bytes", _has_long_chain),
+    Revision("bops", lambda graph, hardware: True),
+    Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _is_low_bit),
 ]
 
 _ENERGY_PARTS = {"mul_energy_j", "add_energy_j", "compute_energy_j"}

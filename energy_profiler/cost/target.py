@@ -92,6 +92,7 @@ class Hardware(Struct, frozen=True):
     sources: tuple[str, ...]  # those of the figures, as a report gives them
     assumptions: tuple[str, ...]
     digest: str = ""
+    low_bit_digest: str = ""
 
     def supports(self, dtype: str) -> bool:
         return dtype == self.dtype or dtype in self.model.dtypes

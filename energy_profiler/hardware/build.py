@@ -1,5 +1,6 @@
 """From a profile's tables to a Hardware."""
 
+import re
 import zlib
 from collections.abc import Collection
 from reprlib import repr as brief
@@ -18,6 +19,7 @@ from energy_profiler.errors import ProfileError, one_line, suggest
 
 SCHEMA = 1
 DEVICE_CLASSES = ("microcontroller", "application", "desktop", "gpu")
+_LOW_BIT_KEY = re.compile(r"^operations\.int[1-7]\.|\.(shift|xnor)(_pj)?$")
 _COMMON_TABLES = ("sources", "power", "capacity", "activations", "accuracy")
 _MODEL_TABLES = tuple(dict.fromkeys(table for model in COST_MODELS for table in model.tables))
 
@@ -61,7 +63,8 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
         _check_dtype(hardware.dtype, hardware.model.dtypes)
     if "latency" in file and any(f.assumed for f in hardware.figures if f.key == "power.active_mw"):
         assumptions.append(f"Power was not measured: energy assumes {units.si(hardware.power_w, 'W')}.")
-    return msgspec.structs.replace(hardware, assumptions=tuple(dict.fromkeys(assumptions)), digest=_digest(hardware))
+    digests = {"digest": _digest(hardware, False), "low_bit_digest": _digest(hardware, True)}
+    return msgspec.structs.replace(hardware, assumptions=tuple(dict.fromkeys(assumptions)), **digests)
 
 
 def _cost_model(file: Table, whole: bool, assumptions: list[str]) -> CostModel:
@@ -105,11 +108,16 @@ def _sources(figures: list[Figure]) -> tuple[str, ...]:
     return (*cited, *(f"Assumed for {', '.join(keys)}: {reason}" for reason, keys in assumed.items()))
 
 
-def _digest(hardware: Hardware) -> str:
-    """Of the numbers that reach a report's totals, however the file spells, orders or cites them."""
+def _digest(hardware: Hardware, low_bit: bool) -> str:
+    """Of the numbers that reach a report's totals, however the file spells, orders or cites them.
+
+    Those that only low-bit models need have a digest of their own, so that adding them outdates no other baseline.
+    """
     priced = (*_MODEL_TABLES, "power.", "activations.", "capacity.cache")
     numbers = sorted(
-        (f.key, float(f.value)) for f in hardware.figures if f.key.startswith(priced) and "sleep" not in f.key
+        (f.key, float(f.value))
+        for f in hardware.figures
+        if f.key.startswith(priced) and "sleep" not in f.key and bool(_LOW_BIT_KEY.search(f.key)) == low_bit
     )
     return f"{zlib.crc32(repr((hardware.dtype, hardware.activations.folds_padding, numbers)).encode()):08x}"
 

@@ -1,6 +1,8 @@
 """The arithmetic of each node, and the dtypes that it is done in."""
 
-from energy_profiler.ir.dtypes import DTYPES, DType
+from msgspec.structs import replace
+
+from energy_profiler.ir.dtypes import DTYPES, QUANTISED, DType
 from energy_profiler.ir.graph import ACTIVATION, Contract, Map, Node, Reduce
 from energy_profiler.ir.work import Operands, Work, one_term
 
@@ -11,10 +13,14 @@ def unit_work(node: Node) -> tuple[Work, int]:
     """A piece of work, and how many times the node does it."""
     op = node.op
     if type(op) is Contract:
-        return one_term(operands(node)), op.terms * node.repeats
+        return one_term(op.written_in or operands(node)), op.terms * node.repeats
     if type(op) is Map:
         return op.work, node.outputs[0].elements * node.repeats
-    return op.work if type(op) is Reduce else NO_WORK, node.repeats
+    if type(op) is not Reduce:
+        return NO_WORK, node.repeats
+    if op.kind == "custom" and not op.work.bops:
+        return replace(op.work, bops=op.work.terms * operands(node).data.bits ** 2), node.repeats
+    return op.work, node.repeats
 
 
 def work(node: Node) -> Work:
@@ -39,4 +45,4 @@ def arithmetic_dtype(term: Operands) -> DType:
 
 def _rank(dtype: DType) -> tuple[bool, bool, bool, int, str]:
     """Floats outrank quantised integers, which outrank indices and masks."""
-    return dtype.is_float, dtype == "int8", dtype != "bool", dtype.bits, dtype
+    return dtype.is_float, dtype in QUANTISED, dtype != "bool", dtype.bits, dtype

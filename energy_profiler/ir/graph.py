@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from energy_profiler.ir.doubts import Doubt
 from energy_profiler.ir.dtypes import DTYPES, DType
-from energy_profiler.ir.work import Work
+from energy_profiler.ir.work import Operands, Work
 
 Shape = tuple[int, ...]
 Padding = tuple[tuple[int, int], ...]  # before and after, for each axis
@@ -41,7 +41,7 @@ class Value(Struct, frozen=True, eq=False, gc=False):
 
     @property
     def size_bytes(self) -> int:
-        return (self.elements * self.dtype.bits + 7) // 8
+        return self.dtype.bytes_of(self.elements)
 
     @property
     def stored_elements(self) -> int:
@@ -75,6 +75,7 @@ class Contract(Struct, frozen=True, gc=False):
     # For each spatial axis of a convolution; empty if not known. A transposed one crops its output by its padding.
     padding: Padding = ()
     dilation: Shape = ()
+    written_in: Operands | None = None  # the model's own operands, once a target has converted them
 
     @property
     def terms(self) -> int:
@@ -152,6 +153,17 @@ class Graph(Struct, frozen=True):
     assumptions: tuple[str, ...] = ()
     doubts: tuple[Doubt, ...] = ()
     state: tuple[Value, ...] = ()  # the inputs that the last inference left; their successors are among the outputs
+
+    @property
+    def is_low_bit(self) -> bool:
+        """Whether any contraction, as the model wrote it, has an integer operand of another width than a byte."""
+        for node in self.nodes:
+            if type(op := node.op) is Contract:
+                written = op.written_in
+                pair = (written.data, written.weight) if written else [(v.base or v).dtype for v in node.inputs[:2]]
+                if any(dtype.is_narrow or dtype == "int16" for dtype in pair):
+                    return True
+        return False
 
     def readers(self) -> Counter[Value]:
         """How many times each piece of memory is read, the graph's outputs counting as one read."""

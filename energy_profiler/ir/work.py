@@ -27,22 +27,32 @@ class Product(NamedTuple):
     applies: Callable[[Operands], bool]  # a term is of the last kind that does
 
 
+def _only_adds(term: Operands) -> bool:
+    return not {term.data.family, term.weight.family}.isdisjoint(("binary", "spike", "ternary"))
+
+
 class Counts(Struct, frozen=True, kw_only=True, gc=False):
     """Terms of each kind of product, then operations."""
 
     macs: Annotated[int, Product("MAC", {"mul": 1, "add": 1}, lambda term: True)] = 0
+    shift_terms: Annotated[int, Product("shift term", {"shift": 1, "add": 1}, lambda t: t.weight.family == "shift")] = 0
+    accumulate_terms: Annotated[int, Product("accumulate term", {"add": 1}, _only_adds)] = 0
+    binary_terms: Annotated[int, Product("binary term", {"xnor": 1}, lambda t: t.data == t.weight == "binary")] = 0
     adder_terms: Annotated[int, Product("adder term", {"add": 2}, lambda term: term.is_distance)] = 0
     mul: Annotated[int, "multiplication"] = 0
     add: Annotated[int, "addition"] = 0
     compare: Annotated[int, "comparison"] = 0
     special: Annotated[int, "special function"] = 0
+    shift: Annotated[int, "shift"] = 0
+    xnor: Annotated[int, "XNOR"] = 0  # with its share of a bit count
+    bops: int = 0  # terms × the weight's bits × the data's bits
 
     @property
     def terms(self) -> int:
         return sum(getattr(self, kind) for kind in PRODUCTS)
 
 
-_NOTES = {field: annotation.__metadata__[0] for field, annotation in Counts.__annotations__.items()}
+_NOTES = {field: hint.__metadata__[0] for field, hint in Counts.__annotations__.items() if hint is not int}
 PRODUCTS: dict[str, Product] = {field: note for field, note in _NOTES.items() if isinstance(note, Product)}
 OPERATIONS: dict[str, str] = {field: note for field, note in _NOTES.items() if field not in PRODUCTS}
 
@@ -59,7 +69,8 @@ class Work(Counts, frozen=True, kw_only=True):
 
 @cache
 def one_term(operands: Operands) -> Work:
-    return Work(**{next(kind for kind in reversed(PRODUCTS) if PRODUCTS[kind].applies(operands)): 1})
+    kind = next(kind for kind in reversed(PRODUCTS) if PRODUCTS[kind].applies(operands))
+    return Work(**{kind: 1}, bops=operands.data.bits * operands.weight.bits)
 
 
 @lru_cache(maxsize=4096)

@@ -10,11 +10,12 @@ from energy_profiler.api import profile_spec
 from energy_profiler.cost.target import Hardware
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import load_hardware
+from energy_profiler.passes.what_if import Changes
 from energy_profiler.render.text import printable
 from energy_profiler.render.views.headline import inputs_text
 from energy_profiler.report import Report
 from energy_profiler.report.stored import is_saved_report, load_reports
-from energy_profiler.spec import Changes, Spec
+from energy_profiler.spec import Spec
 
 
 class Comparison:

@@ -6,15 +6,20 @@ After:  y: int8 = conv(x, w); r: int8 = relu(y)
 
 from collections.abc import Collection
 
-from energy_profiler.ir.dtypes import FLOATS, REAL_FLOATS
+from msgspec.structs import replace
+
+from energy_profiler.ir.count import operands
+from energy_profiler.ir.dtypes import FLOATS, QUANTISED, REAL_FLOATS
 from energy_profiler.ir.graph import ACTIVATION, Contract, Graph, Map, Node, Value
+
+_NETWORK_DTYPES = REAL_FLOATS | QUANTISED
 
 
 def network_dtypes(graph: Graph) -> frozenset[str]:
     """The dtypes that the network computes in. Other integers are indices, and a lone number is part of the code."""
     held = [value.base or value for node in graph.nodes for value in node.inputs]
     dtypes = {value.dtype for value in held if value.elements > 1 or value.role == ACTIVATION}
-    return frozenset(dtypes.union(value.dtype for value in graph.inputs)) & (REAL_FLOATS | {"int8"})
+    return frozenset(dtypes.union(value.dtype for value in graph.inputs)) & _NETWORK_DTYPES
 
 
 def apply_quantise_marks(graph: Graph) -> Graph:
@@ -47,3 +52,12 @@ def convert(graph: Graph, dtypes: Collection[str], target: str) -> Graph:
         return "int32" if storage in biases and target not in FLOATS else target
 
     return graph.with_dtypes(dtype_of)
+
+
+def with_terms_kept(graph: Graph) -> Graph:
+    """The graph with each contraction's kind of term settled, so that converting it for a target changes no count."""
+    nodes = (
+        replace(node, op=replace(op, written_in=operands(node))) if type(op := node.op) is Contract else node
+        for node in graph.nodes
+    )
+    return replace(graph, nodes=tuple(nodes))

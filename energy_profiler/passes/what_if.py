@@ -1,4 +1,4 @@
-"""A deployed model as it would be with adder layers, separable convolutions or another dtype.
+"""A deployed model as it would be with other products, separable convolutions or another dtype.
 
 Before: y = conv3x3(x, w)
 After:  y = conv1x1(depthwise3x3(x, w1), w2), if separable
@@ -13,15 +13,24 @@ from math import prod
 
 from msgspec.structs import replace
 
-from energy_profiler.errors import ProfileError
+from energy_profiler.errors import ProfileError, suggest
 from energy_profiler.ir.builder import derived, tensor
 from energy_profiler.ir.dtypes import DTYPES, FLOATS, REAL_FLOATS
 from energy_profiler.ir.graph import ACTIVATION, BUFFER, Contract, Graph, Map, Node, Value
 from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.elementwise import COSTS
 from energy_profiler.passes.dtypes import biases_of, convert
+from energy_profiler.passes.widths import Widths, is_bit_setting, narrowed, with_bits
+
+Changes = tuple[str, ...]  # what-ifs that apply together, such as ("adder", "int8")
 
 TARGET_DTYPES = ("float32", "float16", "bfloat16", "int8")
+_PRODUCTS = {
+    "adder": None,
+    "binary": Widths(DTYPES["binary"], DTYPES["binary"]),
+    "ternary": Widths(DTYPES["ternary"]),
+    "shift": Widths(DTYPES["shift4"]),  # a sign and eight exponents
+}
 _NORMS = ("affine", "normalise")
 
 
@@ -45,7 +54,7 @@ class _Rewrite:
                 self._layers[name] = replace(info, params=info.params + elements, size_bytes=size)
 
     def add_normalised(self, node: Node, channels: int) -> None:
-        """An adder layer's output is never positive, and no scale can fold into it."""
+        """No scale can fold into a layer that does not multiply."""
         (output,) = node.outputs
         raw = tensor(output.shape, output.dtype)
         gains = tuple(derived((channels,), output.dtype, step, node.inputs[1:2]) for step in ("scale", "shift"))
@@ -63,8 +72,8 @@ def _weighted(graph: Graph) -> list[tuple[Node, Contract]]:
     return [(node, op) for node, op in contractions if BUFFER <= node.inputs[1].role < ACTIVATION]
 
 
-def with_adders(graph: Graph) -> Graph:
-    """The first and last layers still multiply, as in AdderNet and ADDLight."""
+def without_multiplications(widths: Widths | None, graph: Graph) -> Graph:
+    """With operands of these widths, or with none, as adder layers. The first and last layers still multiply."""
     weighted = _weighted(graph)
     kept = {node.inputs[1].identity for node, _ in weighted[:1] + weighted[-1:]}
     chosen = {
@@ -75,23 +84,27 @@ def with_adders(graph: Graph) -> Graph:
     readers = graph.readers()
     has_norm = {node.inputs[0].storage for node in graph.nodes if node.op.kind in _NORMS}
     rewrite = _Rewrite(graph)
+    changed = []
     for node in graph.nodes:
         op = node.op
         if id(node) not in chosen or type(op) is not Contract:
             rewrite.nodes.append(node)
             continue
         # A norm that had folded comes back out, and its shift was the bias.
-        biases = 0 if op.has_folded_scale else op.biases
-        adder = replace(
-            node, op=replace(op, product="l1", channel_axis=None, biases=biases), inputs=node.inputs[: 2 + biases]
-        )
-        if not op.has_folded_scale and node.outputs[0] in has_norm and readers[node.outputs[0]] == 1:
-            rewrite.nodes.append(adder)
+        biases = () if op.has_folded_scale else biases_of(node, op)
+        bare = replace(op, channel_axis=None, biases=len(biases), has_folded_scale=False)
+        node = replace(node, op=bare if widths else replace(bare, product="l1"), inputs=node.inputs[:2] + biases)
+        changed.append(len(rewrite.nodes))
+        # An adder layer's output is never positive, so it is of no use without a norm.
+        lacks_norm = not widths and not (node.outputs[0] in has_norm and readers[node.outputs[0]] == 1)
+        if not (op.has_folded_scale or lacks_norm):
+            rewrite.nodes.append(node)
             continue
-        rewrite.add_normalised(adder, op.groups * op.cols)
+        rewrite.add_normalised(node, op.groups * op.cols)
         if not op.has_folded_scale:
             rewrite.resize(node, "norm", 2 * op.groups * op.cols, node.outputs[0].dtype)
-    return rewrite.finish()
+    graph = rewrite.finish()
+    return narrowed(graph, {id(graph.nodes[position]): widths for position in changed}) if widths and changed else graph
 
 
 def with_separable(graph: Graph) -> Graph:
@@ -132,7 +145,8 @@ def with_separable(graph: Graph) -> Graph:
 
 
 def with_dtype(dtype: str, graph: Graph) -> Graph:
-    held = REAL_FLOATS | {"int8", "int4"}
+    """Weights that are narrower than a byte stay so."""
+    held = REAL_FLOATS | {"int8"}
     stored_biases: dict[Value, str] = {
         bias.storage: node.layer
         for node, op in _weighted(graph)
@@ -154,7 +168,7 @@ def with_dtype(dtype: str, graph: Graph) -> Graph:
 # In the order in which they apply, so that the halves of a split convolution become adder layers too.
 _CHANGES: dict[str, Callable[[Graph], Graph]] = {
     "separable": with_separable,
-    "adder": with_adders,
+    **{name: partial(without_multiplications, widths) for name, widths in _PRODUCTS.items()},
     **{dtype: partial(with_dtype, dtype) for dtype in TARGET_DTYPES},
 }
 
@@ -174,7 +188,10 @@ def combined(what_if: Sequence[str] | str = (), dtypes: Sequence[str] | str | No
     if unknown := sorted(kinds - set(TARGET_DTYPES)):
         raise ProfileError(f"cannot convert a model to {unknown[0]!r}; give --dtype one of {', '.join(TARGET_DTYPES)}")
     if unknown := sorted(names - _CHANGES.keys()):
-        raise ProfileError(f"unknown what-if {unknown[0]!r}; use adder, separable or separable+adder")
+        known = ["separable", *_PRODUCTS]
+        raise ProfileError(f"unknown what-if {unknown[0]!r}; {suggest(unknown[0], known)}use {', '.join(known)}")
+    if len(products := [name for name in _PRODUCTS if name in names]) > 1:
+        raise ProfileError(f"a layer cannot be both {' and '.join(products)}; give one, or use compare to see each")
     if len((names | kinds) & set(TARGET_DTYPES)) > 1:
         raise ProfileError(
             "a model has one dtype at a time; give one, or repeat --dtype in compare or sweep to see several"
@@ -182,11 +199,13 @@ def combined(what_if: Sequence[str] | str = (), dtypes: Sequence[str] | str | No
     return tuple(name for name in _CHANGES if name in names | kinds)
 
 
-def variants(what_if: Sequence[str] = (), dtypes: Sequence[str] = ()) -> list[tuple[str, ...]]:
-    """The model as it is, with each change alone, and with all of them at each dtype."""
-    alone = [*(combined(one) for one in what_if), *(combined((), dtype) for dtype in dtypes)]
-    together = [combined(what_if, dtype) for dtype in dtypes] or [combined(what_if)]
-    return list(dict.fromkeys([(), *alone, *together]))
+def variants(what_if: Sequence[str] = (), dtypes: Sequence[str] = (), bits: Changes = ()) -> list[Changes]:
+    """The model as it is, with each change alone, and at each dtype with all the changes that can go together."""
+    asked = [combined(one) for one in what_if]
+    others = [name for changes in asked for name in changes if name not in _PRODUCTS]
+    products = [[name] for changes in asked for name in changes if name in _PRODUCTS] or [[]]
+    together = [combined(others + product, dtype) + bits for product in products for dtype in dtypes or [""]]
+    return list(dict.fromkeys([(), *asked, *(combined((), dtype) for dtype in dtypes), bits, *together]))
 
 
 def apply(traced: Traced, changes: tuple[str, ...]) -> Traced:
@@ -195,10 +214,13 @@ def apply(traced: Traced, changes: tuple[str, ...]) -> Traced:
     notes = [
         "A what-if changes costs only: accuracy is not predicted, and the model would need retraining or quantising."
     ]
-    for name in changes:
+    settings = list(filter(is_bit_setting, changes))
+    for name in (name for name in changes if name not in settings):
         before, traced = traced.graph, traced.after(_CHANGES[name])
         if name not in TARGET_DTYPES and traced.graph.nodes == before.nodes:
             notes.append(f"The what-if {name} found no layer to change.")
+    if settings:
+        traced = traced.after(partial(with_bits, settings))
     return replace(
         traced, graph=replace(traced.graph, assumptions=(*notes, *traced.graph.assumptions)), what_if=changes
     )

@@ -129,6 +129,7 @@ class Report(Struct, frozen=True, kw_only=True):
     hardware: str  # the profile's id
     hardware_name: str
     hardware_digest: str = ""  # changes when a number that prices a model does
+    low_bit_digest: str = ""  # the same for the prices of narrow widths, shifts and XNORs, if the model has any
     rules: int = 0  # how many revisions our rules had been through
     revised_at: dict[str, int] = msgspec.field(default_factory=dict)  # the last of those to reach each total here
     inputs: list[Input]

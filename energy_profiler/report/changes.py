@@ -33,3 +33,9 @@ def revised_figures(one: Report, other: Report) -> set[str]:
     """The fields of Totals that the two reports got by different rules."""
     older, newer = sorted((one, other), key=lambda report: report.rules)
     return {figure for figure, revision in newer.revised_at.items() if revision > older.rules}
+
+
+def have_other_prices(one: Report, other: Report) -> bool:
+    """Whether the profile's numbers changed between the two reports."""
+    low_bit = {one.low_bit_digest, other.low_bit_digest} - {""}
+    return one.hardware_digest != other.hardware_digest or len(low_bit) > 1

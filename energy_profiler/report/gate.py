@@ -9,9 +9,9 @@ from energy_profiler.errors import suggest
 from energy_profiler.ir.doubts import Code
 from energy_profiler.ir.inputs import shape_text
 from energy_profiler.report import Report
-from energy_profiler.report.changes import Change, layer_changes, revised_figures
+from energy_profiler.report.changes import Change, have_other_prices, layer_changes, revised_figures
 from energy_profiler.report.limits import Accepted, Budget, Limit
-from energy_profiler.report.metrics import METRICS
+from energy_profiler.report.metrics import METRICS, ON_TARGET
 
 Status = Literal["within", "over", "unknown"]
 EXIT_STATUS: dict[Status, int] = {"within": 0, "over": 1, "unknown": 2}
@@ -88,12 +88,18 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
             )
     outcomes = []
     revised = revised_figures(report, baseline) if baseline else set()
+    repriced = ON_TARGET if baseline and have_other_prices(report, baseline) else {}
     for limit in limits:
         field = METRICS[limit.metric].field
         if getattr(report.totals, field) is None:
             problems.append(f"{report.hardware} gives no {limit.metric}; limit another metric or use another target")
         elif limit.share is None:
-            outcomes.append(_outcome(report, limit, None if field in revised else baseline))
+            outcomes.append(_outcome(report, limit, None if field in revised or limit.metric in repriced else baseline))
+        elif limit.metric in repriced:
+            problems.append(
+                f"the baseline was priced with different numbers in the profile {report.hardware}; "
+                "if that is intended, remake it with check --update"
+            )
         elif field in revised:
             problems.append(
                 f"the baseline's {limit.metric} on {report.hardware} was priced by another release's rules; "
@@ -153,8 +159,6 @@ def _inputs(report: Report) -> str:
 def _mismatch(report: Report, baseline: Report, budget: Budget) -> str | None:
     if baseline.hardware != report.hardware:
         return f"is for {baseline.hardware}, not {report.hardware}"
-    if baseline.hardware_digest != report.hardware_digest:
-        return f"was priced with different numbers in the profile {report.hardware}"
     if baseline.what_if != report.what_if:
         return f"is for {baseline.title}, not {report.title}"
     if _inputs(baseline) != _inputs(report):

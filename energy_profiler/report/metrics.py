@@ -1,10 +1,10 @@
 """The totals that people compare and limit: what each is called, and how it is written."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from energy_profiler.common import units
-from energy_profiler.ir.work import PRODUCTS
+from energy_profiler.ir.work import PRODUCTS, Counts
 
 _WRITERS: dict[str, Callable[[Any], str]] = {
     "joule": units.joules,
@@ -29,6 +29,8 @@ OF_MODEL = {
     **TERMS,
     "mul": Metric("mul", "Multiplications"),
     "add": Metric("add", "Additions"),
+    "shift": Metric("shift", "Shifts"),
+    "bops": Metric("bops", "Bit operations"),
     "params": Metric("params", "Parameters"),
     "size": Metric("size_bytes", "Size", "byte"),
 }
@@ -43,3 +45,8 @@ ON_TARGET = {
 }
 METRICS = ON_TARGET | OF_MODEL
 BY_FIELD = {metric.field: metric for metric in METRICS.values()}
+
+
+def kinds_of_term(totals: Sequence[Counts]) -> list[str]:
+    """Those that any of the models has, or else MACs."""
+    return [kind for kind in PRODUCTS if any(getattr(each, kind) for each in totals)] or ["macs"]

@@ -61,7 +61,7 @@ def write(tmp_path):
 )
 def test_published_prices_in_joules(hardware_id, dtype, add_pj, mul_pj):
     expected = [pj * 1e-12 for pj in (add_pj, mul_pj, add_pj, MULS_PER_SPECIAL * mul_pj)]
-    assert list(load_hardware(hardware_id).model.energy_j[dtype].values()) == close(expected)
+    assert list(load_hardware(hardware_id).model.energy_j[dtype].values())[:4] == close(expected)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_published_memories_per_byte(hardware_id, pj_per_64_bits):
 
 def test_cc1010():
     board = load_hardware("cc1010")
-    assert tuple(board.model.cycles.values()) == (1, 5, 1, 5 * MULS_PER_SPECIAL)
+    assert tuple(board.model.cycles.values())[:4] == (1, 5, 1, 5 * MULS_PER_SPECIAL)
     assert board.model.cycle_s == close(4 / 14_745_600)
     assert board.power_w == close(0.0148 * 3.3)
     assert (board.dtype, board.flash_bytes, board.ram_bytes) == ("int8", 32768, 2048)
@@ -119,7 +119,7 @@ def test_unknown_id_lists_the_choices(typed):
 def test_minimal_chip_gets_defaults_and_says_so(write):
     chip = load_hardware(write(CHIP))
     assert (chip.id, chip.name, chip.dtype) == ("mine", "mine", "float32")
-    assert list(chip.model.energy_j["float32"].values()) == close([1e-12, 4.5e-12, 1e-12, 31.5e-12])
+    assert list(chip.model.energy_j["float32"].values())[:4] == close([1e-12, 4.5e-12, 1e-12, 31.5e-12])
     assert (chip.model.timing, chip.model.memories) == (None, ())
     compare, special = chip.assumptions
     assert "comparison" in compare
@@ -128,13 +128,13 @@ def test_minimal_chip_gets_defaults_and_says_so(write):
 
 def test_given_prices_need_no_assumption(write):
     chip = load_hardware(write('notes = ["Measured."]\n' + CHIP + "compare_pj = 0\nspecial_pj = 20\n"))
-    assert list(chip.model.energy_j["float32"].values())[2:] == close([0, 20e-12])
+    assert list(chip.model.energy_j["float32"].values())[2:4] == close([0, 20e-12])
     assert chip.assumptions == ("Measured.",)
 
 
 def test_minimal_board(write):
     board = load_hardware(write(BOARD + POWER + "[capacity]\nram_kib = 0.5\n"))
-    assert tuple(board.model.cycles.values()) == (1, 2, 1, 14)
+    assert tuple(board.model.cycles.values())[:4] == (1, 2, 1, 14)
     assert [board.model.cycle_s, board.power_w] == close([20e-9, 0.03])
     assert (board.flash_bytes, board.ram_bytes) == (None, 512)
 

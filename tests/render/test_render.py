@@ -200,7 +200,7 @@ def test_compare_gives_the_saving_against_the_first():
     ]
     text = render(models, "table", compare=True)
     assert line_of(text, "Compute energy") == "Compute energy 3.00 nJ 750 pJ 75.0% 4.50 nJ -50.0%"
-    assert line_of(text, "Adder terms") == "Adder terms 0 0 n/a 0 n/a"
+    assert "Adder terms" not in text
     assert line_of(text, "Does not fit").startswith("Does not fit small: the target has")
     assert text.count("The clock is assumed.") == 1
     assert "inputs differ" not in text

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import lru_cache
+from math import log
 from typing import ClassVar, Self
 
 from msgspec import Struct
@@ -15,7 +16,9 @@ from energy_profiler.ir import count
 from energy_profiler.ir.dtypes import DTYPES
 from energy_profiler.ir.work import Operands, Work, in_full
 
-_PRICED_AS = {"complex64": "float32", "complex128": "float64", "int64": "int32", "int4": "int8", "bool": "int8"}
+_PRICED_AS = {"complex64": "float32", "complex128": "float64", "int64": "int32", "bool": "int8"}
+_NARROW = {dtype for dtype in DTYPES.values() if dtype.is_narrow}
+NARROW_INTEGERS = tuple(f"int{bits}" for bits in range(1, 8))
 
 
 class Memory(Struct, frozen=True):
@@ -34,8 +37,10 @@ class Datapath(Struct, frozen=True, eq=False):
 
     @classmethod
     def read(cls, file: Table, assumptions: list[str]) -> Self:
-        operations = file.table("operations", PROFILE_DTYPES)
-        energy_j = {dtype: read_prices(operations, dtype, "pJ", assumptions) for dtype in operations.entries}
+        operations = file.table("operations", (*PROFILE_DTYPES, *NARROW_INTEGERS))
+        energy_j = {
+            dtype: read_prices(operations, dtype, "pJ", assumptions, DTYPES[dtype].bits) for dtype in operations.entries
+        }
         memories = _memories(file.table("memory"))
         timing = Processor.read(file, assumptions) if any(name in file for name in Processor.tables) else None
         if "int8" in energy_j and "int32" not in energy_j:
@@ -46,7 +51,7 @@ class Datapath(Struct, frozen=True, eq=False):
 
     @property
     def dtypes(self) -> Collection[str]:
-        return self.energy_j
+        return self.energy_j.keys() | _NARROW
 
     def price(self, load: Load, hardware: Hardware) -> Spent:
         compute = multiplying = adding = moving = 0.0
@@ -83,15 +88,29 @@ class Datapath(Struct, frozen=True, eq=False):
 @lru_cache(maxsize=4096)
 def _unit_energy(datapath: Datapath, work: Work, operands: Operands, own_dtype: str) -> tuple[float, float, float]:
     """Of all the operations, of the multiplications, and of the additions."""
-    name: str = count.arithmetic_dtype(operands)
-    name = _PRICED_AS.get(name, name)
-    dtype = DTYPES[name if name in datapath.energy_j else own_dtype]
-    counts, prices = in_full(work), datapath.energy_j[dtype]
-    widening = 0.0
-    if work.terms and not dtype.is_float and dtype.bits < 32:  # the terms are summed in int32
-        widening = work.terms * (datapath.energy_j.get("int32", prices)["add"] - prices["add"])
+    prices, accumulator = _prices(datapath.energy_j, operands, own_dtype)
+    counts = in_full(work)
+    summed = work.terms - work.binary_terms  # a bit count is part of the price of an XNOR
+    widening = summed * (accumulator["add"] - prices["add"])
     mul, add = (counts.get(operation, 0) * prices[operation] for operation in ("mul", "add"))
     return total(counts, prices) + widening, mul, add + widening
+
+
+def _prices(tables: dict[str, Prices], operands: Operands, own_dtype: str) -> tuple[Prices, Prices]:
+    """For the operands, and for the accumulator of their terms, which is int32 for narrower integers."""
+    dtype = count.arithmetic_dtype(operands)
+    dtype = DTYPES[_PRICED_AS.get(dtype, dtype)]
+    integers = [DTYPES[name] for name in tables if not DTYPES[name].is_float]
+    if dtype.is_float or dtype.bits >= 32 or not integers:
+        dtype = dtype if dtype in tables else DTYPES[own_dtype]
+        return tables[dtype], tables[dtype if dtype.is_float else "int32" if "int32" in tables else dtype]
+    # From the nearest width that has a price: an addition grows with the bits, and a product with both operands'.
+    data, weight = (min(operand.bits, 32) for operand in (operands.data, operands.weight))
+    nearest = min(integers, key=lambda each: abs(log(each.bits / max(data, weight))))
+    linear, square = max(data, weight) / nearest.bits, data * weight / nearest.bits**2
+    scales = {"mul": square, "special": square, "xnor": 1}
+    prices = {operation: price * scales.get(operation, linear) for operation, price in tables[nearest].items()}
+    return prices, tables.get("int32", prices)
 
 
 def _memories(tables: Table) -> tuple[Memory, ...]:

@@ -18,11 +18,15 @@ _DEFAULTS = {
 }
 
 
-def read_prices(parent: Table, name: str, unit: str, assumptions: list[str]) -> Prices:
-    """``unit`` is pJ, which ends each key, or cycles."""
+# Only low-bit layers need these, so a profile that lacks them is not told so for other models.
+LOW_BIT_OPERATIONS = ("shift", "xnor")
+
+
+def read_prices(parent: Table, name: str, unit: str, assumptions: list[str], bits: int = 8) -> Prices:
+    """``unit`` is pJ, which ends each key, or cycles. ``bits`` is the width of an addition."""
     suffix, divisor = ("_pj", 1e12) if unit == "pJ" else ("", 1)
     operations = ("add", "mul", *_DEFAULTS)
-    table = parent.table(name, [operation + suffix for operation in operations])
+    table = parent.table(name, [operation + suffix for operation in (*operations, *LOW_BIT_OPERATIONS)])
     prices: Prices = {}
     for operation in operations:
         if operation in _DEFAULTS and operation + suffix not in table:
@@ -31,6 +35,9 @@ def read_prices(parent: Table, name: str, unit: str, assumptions: list[str]) -> 
             assumptions.append(f"Where the profile gives no price, {assumption}.")
         else:
             prices[operation] = table.number(operation + suffix, unit, PRICE) / divisor
+    for operation, default in zip(LOW_BIT_OPERATIONS, (prices["add"], prices["add"] / bits), strict=True):
+        key = operation + suffix
+        prices[operation] = table.number(key, unit, PRICE) / divisor if key in table else default
     return prices
 
 

@@ -218,7 +218,7 @@ def _job(name: str, target: str, tables: Sequence[Table], folder: Path, own_file
     naming = last("baseline")
     return Job(
         name,
-        replace(spec, what_if=spec.changes, dtype=()),  # checked now, and alike however they were spelt
+        spec.settled(),
         {str(folder / target) if target.lower().endswith(".toml") else target: _budget(for_target)},
         folder / naming.text("baseline") if "baseline" in naming else own_file,
         baseline_is_named="baseline" in naming and _paths(naming) == {name},

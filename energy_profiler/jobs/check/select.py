@@ -19,7 +19,7 @@ def named_jobs(models: Sequence[str], spec: Spec, budget: Budget, baseline: Path
     budgets = dict.fromkeys(spec.targets, budget)
     for target in budgets:
         load_hardware(target)
-    spec = replace(spec, what_if=spec.changes, dtype=())  # a fault in these is no one model's
+    spec = spec.settled()  # a fault in these is no one model's
     names = dict.fromkeys(name for model in models for name in expand(model, Path()) or [model])
     is_named = list(names) == list(map(plain, models))[:1]
     return [Job(name, replace(spec, model=name), budgets, baseline, baseline_is_named=is_named) for name in names]

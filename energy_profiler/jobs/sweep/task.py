@@ -15,10 +15,11 @@ from energy_profiler.api import price_variant, trace
 from energy_profiler.cost.target import Hardware
 from energy_profiler.errors import ProfileError, explain, first_line
 from energy_profiler.ir.inputs import as_inputs
+from energy_profiler.passes.what_if import Changes
 from energy_profiler.render.views import headline
 from energy_profiler.render.views.records import blank_row, report_row
 from energy_profiler.report.pareto import Row
-from energy_profiler.spec import Changes, Spec
+from energy_profiler.spec import Spec
 
 Finished = tuple[int, list[Row]]  # a task's number, and its rows
 

@@ -11,8 +11,8 @@ from energy_profiler.render.views import chart_layout, decision_facts, headline,
 from energy_profiler.render.views.changes_layout import changes_table
 from energy_profiler.render.views.report_layout import layer_blocks
 from energy_profiler.report import Report
-from energy_profiler.report.changes import layer_changes, revised_figures
-from energy_profiler.report.metrics import BY_FIELD, OF_MODEL, ON_TARGET, Metric
+from energy_profiler.report.changes import have_other_prices, layer_changes, revised_figures
+from energy_profiler.report.metrics import BY_FIELD, OF_MODEL, ON_TARGET, TERMS, Metric
 
 _UNCHANGED = "as it is"
 _LONGEST_LABEL = 24
@@ -46,10 +46,10 @@ def input_cautions(reports: Sequence[Report]) -> list[str]:
     found = []
     if len({tuple(given.shape for given in report.inputs) for report in reports}) > 1:
         found.append("the inputs differ, so the savings are not like for like; give one --input for all")
-    if any(len({report.hardware_digest for report in group}) > 1 for group in by_hardware(reports)):
+    pairs = [(group[0], report) for group in by_hardware(reports) for report in group]
+    if any(have_other_prices(*pair) for pair in pairs):
         found.append("a profile's numbers differ between the reports, so the savings are not like for like")
-    pairs = ((group[0], report) for group in by_hardware(reports) for report in group)
-    if revised := sorted({field for pair in pairs for field in revised_figures(*pair)}):
+    if revised := sorted({field for pair in pairs for field in revised_figures(*pair)} - {"bops"}):
         found.append(f"a saved report has {', '.join(revised)} from other rules, so they have no saving; save it again")
     return found
 
@@ -62,7 +62,7 @@ def layout(reports: Sequence[Report], depth: int | None, top: int | None, change
     document: Document = [
         Heading(_title(models)),
         Facts(_doubt_facts(groups, labels) + _model_facts(models, labels)),
-        Table(_columns(headline.per_inference(models), labels), _metric_rows(models, OF_MODEL)),
+        Table(_columns(headline.per_inference(models), labels), _metric_rows(models, _counts_shown(models))),
     ]
     for group in groups:
         document += _hardware_blocks(group, labels)
@@ -75,6 +75,13 @@ def layout(reports: Sequence[Report], depth: int | None, top: int | None, change
     if len(models) > 2:
         document.append(Remark(f"Savings are against {_first(labels)}."))
     return document + _assumptions(groups, labels)
+
+
+def _counts_shown(models: Sequence[Report]) -> dict[str, Metric]:
+    absent = {name for name in (*TERMS, "shift") if not any(getattr(report.totals, name) for report in models)}
+    if not any(map(headline.has_low_bits, models)):
+        absent.add("bops")
+    return {name: metric for name, metric in OF_MODEL.items() if name not in absent}
 
 
 def _changes(first: Report, report: Report, label: str, depth: int | None, top: int) -> Document:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 
 from energy_profiler.common import units
 from energy_profiler.ir.doubts import Doubt
+from energy_profiler.ir.dtypes import DTYPES
 from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.render.document import Cell, Column, Count, Document, Fact, Table
 from energy_profiler.report import Estimate, Report
-from energy_profiler.report.metrics import TERMS
+from energy_profiler.report.metrics import TERMS, kinds_of_term
 
 _SOURCES = {
     "given": "given",
@@ -58,6 +59,12 @@ def dtype_text(report: Report) -> str:
     if report.deployed_dtype == report.model_dtype:
         return report.model_dtype
     return f"{report.model_dtype} model priced as {report.deployed_dtype}"
+
+
+def has_low_bits(report: Report) -> bool:
+    """Whether its bit operations say more than its terms and its dtype do."""
+    bits = DTYPES[report.model_dtype].bits if report.model_dtype in DTYPES else 0
+    return bool(report.totals.bops) and (report.totals.bops != report.totals.terms * bits**2 or bits < 8)
 
 
 def band_text(estimate: Estimate | None, show: Callable[[float], str]) -> str:
@@ -153,11 +160,12 @@ def uncounted_text(report: Report) -> str:
 def other_sizes(report: Report, title: str = "At other sizes") -> Document:
     if not report.other_sizes:
         return []
-    titles = (*(metric.title for metric in TERMS.values()), "Energy", "Latency", "Peak RAM")
+    kinds = kinds_of_term([report.totals])
+    titles = (*(TERMS[kind].title for kind in kinds), "Energy", "Latency", "Peak RAM")
     rows: list[tuple[Cell, ...]] = [
         (
             shape_text(size.shape),
-            *(Count(getattr(size.totals, kind)) for kind in TERMS),
+            *(Count(getattr(size.totals, kind)) for kind in kinds),
             units.joules(size.totals.energy_j),
             units.seconds(size.totals.latency_s),
             units.byte_size(size.totals.peak_ram_bytes),

@@ -20,6 +20,7 @@ from energy_profiler.render.document import (
 )
 from energy_profiler.render.views import decision_facts, headline, rollup
 from energy_profiler.report import Layer, Report
+from energy_profiler.report.metrics import kinds_of_term
 
 
 def layout(report: Report, depth: int | None, top: int | None) -> Document:
@@ -41,12 +42,15 @@ def assumptions(report: Report) -> Document:
 def model_facts(report: Report, costs: Sequence[Fact] = ()) -> list[Fact]:
     """What holds on any target, around the ``costs`` on one."""
     totals = report.totals
+    work = [units.plural(getattr(totals, kind), PRODUCTS[kind].noun) for kind in kinds_of_term([totals])]
+    work += [units.plural(totals.bops, "bit operation")] if headline.has_low_bits(report) else []
+    operations = {kind: noun for kind, noun in OPERATIONS.items() if kind in ("mul", "add") or getattr(totals, kind)}
     facts = [
         Fact("Input", headline.inputs_text(report), alarming=headline.input_assumed(report)),
         *headline.batch_facts(report),
         *costs,
-        Fact("Work", ", ".join(units.plural(getattr(totals, kind), each.noun) for kind, each in PRODUCTS.items())),
-        Fact("Operations", ", ".join(units.plural(getattr(totals, kind), noun) for kind, noun in OPERATIONS.items())),
+        Fact("Work", ", ".join(work)),
+        Fact("Operations", ", ".join(units.plural(getattr(totals, kind), noun) for kind, noun in operations.items())),
         Fact("Size", f"{units.plural(totals.params, 'parameter')}, {units.byte_size(totals.size_bytes)}"),
     ]
     if report.architecture:
