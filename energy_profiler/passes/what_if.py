@@ -204,7 +204,8 @@ def variants(what_if: Sequence[str] = (), dtypes: Sequence[str] = (), bits: Chan
     asked = [combined(one) for one in what_if]
     others = [name for changes in asked for name in changes if name not in _PRODUCTS]
     products = [[name] for changes in asked for name in changes if name in _PRODUCTS] or [[]]
-    together = [combined(others + product, dtype) + bits for product in products for dtype in dtypes or [""]]
+    each_dtype = [[dtype] for dtype in dtypes] or [[]]
+    together = [combined(others + product, dtype) + bits for product in products for dtype in each_dtype]
     return list(dict.fromkeys([(), *asked, *(combined((), dtype) for dtype in dtypes), bits, *together]))
 
 
