@@ -78,7 +78,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
             for other in (on_hardware(other, hardware)[1] for other in traced.other_sizes)
         ],
         uncounted=[Uncounted(op, layer, calls) for (op, layer), calls in uncounted.items()],
-        assumptions=[*graph.assumptions, *hardware.assumptions, *notes],
+        assumptions=[*graph.assumptions, *hardware.assumptions, *hardware.model.notes(kernels), *notes],
         sources=hardware.sources,
     )
     report = report.with_cautions(confidence.narrow_cautions(network_dtypes(traced.graph), hardware))

@@ -1,6 +1,6 @@
 """What a hardware profile says, in SI units, and what a cost model must answer."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import ClassVar, Protocol, Self
 
 from msgspec import Struct
@@ -57,6 +57,9 @@ class CostModel(Protocol):
         """Those that it prices apart from the profile's own."""
 
     def price(self, load: Load, hardware: "Hardware") -> Spent: ...
+
+    def notes(self, kernels: list[Kernel]) -> Iterable[str]:
+        """What the report must say about the price of this model."""
 
 
 class Accuracy(Struct, frozen=True):

@@ -55,7 +55,7 @@ def test_a_board_is_priced_in_its_own_dtype_by_cycles_and_power():
     totals = report.totals
     assert (report.model_dtype, report.deployed_dtype, report.fits) == ("float32", "int8", True)
     assert (totals.size_bytes, totals.flash_bytes, totals.peak_ram_bytes) == (4 * 136, 128 + 4 * 8, 24)
-    assert (totals.cycles, totals.latency_s) == (128 * 6, approx(128 * 6 * 4 / 14.7456e6))
+    assert (totals.cycles, totals.compute_energy_j) == (128 * 6, approx(128 * 6 * 4 / 14.7456e6 * 14.8e-3 * 3.3))
     assert (totals.energy_j, totals.memory_energy_j) == (approx(totals.latency_s * 14.8e-3 * 3.3), None)
 
 

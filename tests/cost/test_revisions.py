@@ -58,7 +58,7 @@ def test_revisions_name_real_figures():
     ("kind", "figures", "stale"),
     [
         ("Datapath", "memory_energy_j", {"45nm": "energy"}),
-        ("Datapath Processor", "cycles", {"45nm": "latency", "cc1010": "energy latency"}),
+        ("Datapath SimulatedProcessor", "cycles", {"45nm": "latency", "cc1010": "energy latency"}),
         ("MeasuredBoard", "latency_s", {"stm32h747": "energy latency"}),
         ("MeasuredBoard", "peak_ram_bytes", {"stm32h747": "ram"}),
         ("Datapath MeasuredBoard", "macs", dict.fromkeys(("45nm", "stm32h747"), "energy latency macs")),

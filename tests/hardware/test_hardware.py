@@ -77,8 +77,8 @@ def test_published_memories_per_byte(hardware_id, pj_per_64_bits):
 
 def test_cc1010():
     board = load_hardware("cc1010")
-    assert tuple(board.model.cycles.values())[:4] == (1, 5, 1, 5 * MULS_PER_SPECIAL)
-    assert board.model.cycle_s == close(4 / 14_745_600)
+    assert tuple(board.model.arithmetic.cycles.values())[:4] == (1, 5, 1, 5 * MULS_PER_SPECIAL)
+    assert board.model.arithmetic.cycle_s == close(4 / 14_745_600)
     assert board.power_w == close(0.0148 * 3.3)
     assert (board.dtype, board.flash_bytes, board.ram_bytes) == ("int8", 32768, 2048)
 

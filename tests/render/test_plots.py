@@ -38,8 +38,8 @@ def test_the_split_follows_the_price_of_each_operation():
     assert totals.add_energy_j * 1e12 == pytest.approx(200 * 0.9)
     assert totals.compute_energy_j * 1e12 == pytest.approx(200 * 4.6 + 20 * 0.9)
     by_cycles = ep.profile(model[0], (1, 10), hw="cc1010").totals  # 5 cycles to multiply and 1 to add
-    assert by_cycles.mul_energy_j / by_cycles.energy_j == pytest.approx(5 / 6)
-    assert by_cycles.add_energy_j / by_cycles.energy_j == pytest.approx(1 / 6)
+    assert by_cycles.mul_energy_j / by_cycles.compute_energy_j == pytest.approx(5 / 6)
+    assert by_cycles.add_energy_j / by_cycles.compute_energy_j == pytest.approx(1 / 6)
     measured = ep.profile(model, (1, 10), hw="stm32h747").totals
     assert (measured.mul_energy_j, measured.add_energy_j) == (None, None)
 

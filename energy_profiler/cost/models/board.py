@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from energy_profiler.common.toml_table import PRICE, Table
 from energy_profiler.cost.target import Hardware, Load, Spent
 from energy_profiler.cost.workload import KINDS, Workload, workload
+from energy_profiler.passes.fuse import Kernel
 
 
 class MeasuredBoard(Struct, frozen=True):
@@ -22,6 +23,9 @@ class MeasuredBoard(Struct, frozen=True):
     def read(cls, file: Table, assumptions: list[str]) -> Self:
         table = file.table("latency", ("source", *(f"{kind}_ns" for kind in KINDS)))
         return cls(Workload(*(table.number(f"{kind}_ns", "ns", PRICE) / 1e9 for kind in KINDS)))
+
+    def notes(self, kernels: list[Kernel]) -> list[str]:
+        return []
 
     def price(self, load: Load, hardware: Hardware) -> Spent:
         """A measured time does not say what it was spent on, so energy is not split."""

@@ -15,6 +15,7 @@ from energy_profiler.errors import ProfileError, one_line
 from energy_profiler.ir import count
 from energy_profiler.ir.dtypes import DTYPES
 from energy_profiler.ir.work import Operands, Work, in_full
+from energy_profiler.passes.fuse import Kernel
 
 _PRICED_AS = {"complex64": "float32", "complex128": "float64", "int64": "int32", "bool": "int8"}
 _NARROW = {dtype for dtype in DTYPES.values() if dtype.is_narrow}
@@ -52,6 +53,9 @@ class Datapath(Struct, frozen=True, eq=False):
     @property
     def dtypes(self) -> Collection[str]:
         return self.energy_j.keys() | _NARROW
+
+    def notes(self, kernels: list[Kernel]) -> list[str]:
+        return self.timing.notes(kernels) if self.timing else []
 
     def price(self, load: Load, hardware: Hardware) -> Spent:
         compute = multiplying = adding = moving = 0.0

@@ -8,6 +8,7 @@ from energy_profiler.common.toml_table import Table
 from energy_profiler.cost.models.prices import Prices, read_prices, total
 from energy_profiler.cost.target import Hardware, Load, Spent
 from energy_profiler.errors import ProfileError
+from energy_profiler.passes.fuse import Kernel
 
 
 class Processor(Struct, frozen=True):
@@ -33,6 +34,9 @@ class Processor(Struct, frozen=True):
         """In cycles and in seconds."""
         cycles = round(total(load.counts, self.cycles))
         return cycles, self.cycle_s and cycles * self.cycle_s
+
+    def notes(self, kernels: list[Kernel]) -> list[str]:
+        return ["The profile's [cycles] count arithmetic alone, without loads, loops or carries: real code is slower."]
 
     def price(self, load: Load, hardware: Hardware) -> Spent:
         cycles, latency = self.time(load)

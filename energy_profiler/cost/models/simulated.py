@@ -1,0 +1,68 @@
+"""A processor whose whole kernels were timed on a simulator, and which draws a steady power."""
+
+from collections.abc import Iterator
+from typing import ClassVar, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from energy_profiler.common.toml_table import PRICE, VERSION, Kind, Table
+from energy_profiler.cost.models.loops import OTHER_LOOPS, PRODUCT_LOOPS, loops
+from energy_profiler.cost.models.prices import MULS_PER_SPECIAL, total
+from energy_profiler.cost.models.processor import Processor
+from energy_profiler.cost.target import Hardware, Load, Spent
+from energy_profiler.errors import ProfileError
+from energy_profiler.ir import count
+from energy_profiler.ir.work import PRODUCTS, in_full
+from energy_profiler.passes.fuse import Kernel
+
+_BYTES = Kind(VERSION.type, "a whole number from 1, unquoted")
+
+
+class SimulatedProcessor(Struct, frozen=True):
+    tables: ClassVar[tuple[str, ...]] = ("kernels", "clock", "cycles")
+    covers_device: ClassVar[bool] = True
+    dtypes: ClassVar[tuple[str, ...]] = ()
+
+    arithmetic: Processor
+    patch_bytes: int
+    loop_cycles: dict[str, dict[str, float]]  # by kind of product, then by loop
+
+    @classmethod
+    def read(cls, file: Table, assumptions: list[str]) -> Self:
+        if "cycles" not in file or "clock" not in file:
+            raise ProfileError("[kernels] needs both [cycles] and [clock]; add them as in the cc1010 profile")
+        kernels = file.table("kernels", ("source", "patch_bytes", *OTHER_LOOPS, *PRODUCTS))
+        arithmetic, patch_bytes = Processor.read(file, assumptions), int(kernels.number("patch_bytes", "B", _BYTES))
+        shared = {loop: kernels.number(loop, "cycles", PRICE) for loop in OTHER_LOOPS}
+        loop_cycles = {}
+        for kind in PRODUCTS:
+            if kind == "macs" or kind in kernels:
+                table = kernels.table(kind, ("source", *PRODUCT_LOOPS))
+                loop_cycles[kind] = shared | {loop: table.number(loop, "cycles", PRICE) for loop in PRODUCT_LOOPS}
+        return cls(arithmetic, patch_bytes, loop_cycles)
+
+    def price(self, load: Load, hardware: Hardware) -> Spent:
+        """Latency and energy are the whole code's. The other figures stay the arithmetic's.
+
+        A layer that merges into another's kernel keeps its arithmetic, and the first layer pays for the rest.
+        """
+        cycles = total(load.counts, self.arithmetic.cycles)
+        for kernel, _ in load.kernels:
+            for unit, times in map(count.unit_work, kernel.nodes):
+                cycles -= times * total(in_full(unit), self.arithmetic.cycles)
+            for turns, product, _stand_in in loops(kernel, self.patch_bytes):
+                each = self.loop_cycles.get(product, self.loop_cycles["macs"])
+                cycles += kernel.head.repeats * sum([times * each[loop] for loop, times in turns.items()])
+        latency = cycles * (self.arithmetic.cycle_s or 0.0)
+        return replace(self.arithmetic.price(load, hardware), latency_s=latency, energy_j=hardware.drawn_j(latency))
+
+    def notes(self, kernels: list[Kernel]) -> Iterator[str]:
+        found = [each for kernel in kernels for each in loops(kernel, self.patch_bytes) if any(each.turns.values())]
+        if kinds := sorted({each.stands_in_for for each in found if each.stands_in_for}):
+            yield (
+                f"No kernel was simulated for {', '.join(kinds)}: an operation is assumed to take as long as a MAC, "
+                f"a special function {MULS_PER_SPECIAL}, an output a normalisation, and a copy a ReLU."
+            )
+        for product in sorted({each.product for each in found} - self.loop_cycles.keys()):
+            yield f"No kernel was simulated for {PRODUCTS[product].noun}s: they are priced as MACs."
