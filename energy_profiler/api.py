@@ -130,6 +130,8 @@ def _open(spec: Spec) -> tuple[str, OpenedModule | OpenedGraph]:
 
 
 def _deployed(recorded: Traced, opened: OpenedModule | OpenedGraph) -> Traced:
+    if isinstance(opened, OpenedGraph) and opened.saved:
+        return recorded
     traced = recorded.after(deploy)
     is_deployable = isinstance(opened, OpenedGraph) and opened.is_deployable
     return replace(traced, file_dtypes=network_dtypes(traced.graph)) if is_deployable else traced
@@ -159,6 +161,6 @@ def _record(name: str, opened: OpenedModule | OpenedGraph, spec: Spec) -> Traced
         traced = replace(
             traced, graph=graph, architecture=opened.architecture, guessed_arch=opened.guessed_arch, guessed=guessed
         )
-    if any(given.source == "assumed" for given in traced.inputs):
+    if "input" not in traced.guessed and any(given.source == "assumed" for given in traced.inputs):
         traced = replace(traced, guessed=("input", *traced.guessed))
     return replace(traced, name=name)

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import DecisionOptions, ModelOptions, OutputOptions, RowOptions, Verify
 from energy_profiler.cli.streams import say_each, stdout_to_stderr
 from energy_profiler.errors import ProfileError
 from energy_profiler.jobs.compare import Comparison
+from energy_profiler.jobs.graphs import graph_file
 from energy_profiler.render import cautions, render
 from energy_profiler.spec import parse_spec
 
@@ -40,7 +42,8 @@ def profile(
     and memory, layer by layer.
 
     MODEL is a file (PyTorch, safetensors, .pt2, ONNX, TFLite), a Hugging Face folder, file.py:name,
-    zoo:NAME, torchvision:NAME, timm:NAME or hf:ORG/NAME.
+    zoo:NAME, torchvision:NAME, timm:NAME or hf:ORG/NAME. -o model.graph saves it without weights,
+    as a file that is a MODEL too.
 
     \b
     Examples:
@@ -58,7 +61,15 @@ def profile(
             "for several, start with: energy-profile compare"
         )
     spec = parse_spec(options, verify=verify)
-    _report(Comparison([model], spec, [spec.changes]), output, rows, decisions)
+    if (output.format or Path(output.file or "").suffix).lower() not in ("graph", ".graph"):
+        _report(Comparison([model], spec, [spec.changes]), output, rows, decisions)
+        return
+    if any((vars(rows) | vars(decisions)).values()):
+        raise ProfileError("a graph file holds no report; leave out the options that shape one, such as --top")
+    destination = Destination(output.file, "json", [model, *spec.paths])
+    with stdout_to_stderr():
+        content = graph_file(replace(spec, model=model))
+    destination.write(content)
 
 
 def compare(

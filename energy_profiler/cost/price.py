@@ -40,6 +40,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     doubts = (
         *guess_doubts(traced.guessed, traced.inputs, traced.architecture),
         *_conversion_doubts(traced, hardware),
+        *revisions.doubts(traced.rules, graph, hardware),
         *graph.doubts,
     )
     if (is_low_bit := graph.is_low_bit) and hardware.model.dtypes:

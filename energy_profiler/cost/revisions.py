@@ -1,6 +1,6 @@
 """Which revision of our rules gave each figure, so that nobody compares figures made by different rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from energy_profiler.cost.cores import adder_ratios
@@ -8,6 +8,7 @@ from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.models.datapath import Datapath
 from energy_profiler.cost.target import Hardware
 from energy_profiler.ir import count
+from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.ir.graph import Graph, Map, Reduce
 from energy_profiler.ir.work import OPERATIONS, PRODUCTS
 
@@ -15,6 +16,7 @@ from energy_profiler.ir.work import OPERATIONS, PRODUCTS
 class Revision(NamedTuple):
     figures: str  # fields of Totals, with spaces between. Those that are computed from them follow.
     reaches: Callable[[Graph, Hardware], object]  # whether the rules before it could have priced this otherwise
+    only_prices: bool = False  # it leaves the deployed Graph as it was, so older graph files are not outdated
 
 
 def _times_terms_of_user_rules(graph: Graph, hardware: Hardware) -> bool:
@@ -45,11 +47,11 @@ _MEMORY = "params size_bytes flash_bytes peak_ram_bytes memory_energy_j"
 # One line for each change that gave an unchanged model another figure on an unchanged profile. Reports store
 # positions in this list, so it only grows, at the end.
 REVISIONS = [
-    Revision("latency_s", _times_terms_of_user_rules),
-    Revision("latency_s", _simulates_adder_terms),
-    Revision("memory_energy_j", _has_memories),
-    Revision("memory_energy_j latency_s peak_ram_bytes", _has_long_chain),
-    Revision("bops", lambda graph, hardware: True),
+    Revision("latency_s", _times_terms_of_user_rules, only_prices=True),
+    Revision("latency_s", _simulates_adder_terms, only_prices=True),
+    Revision("memory_energy_j", _has_memories, only_prices=True),
+    Revision("memory_energy_j latency_s peak_ram_bytes", _has_long_chain, only_prices=True),
+    Revision("bops", lambda graph, hardware: True, only_prices=True),
     Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _is_low_bit),
 ]
 
@@ -64,6 +66,16 @@ def revised_at(graph: Graph, hardware: Hardware) -> dict[str, int]:
         if revision.reaches(graph, hardware)
         for figure in sorted(_with_consequences(set(revision.figures.split()), hardware))
     }
+
+
+def doubts(counted_at: int | None, graph: Graph, hardware: Hardware) -> Iterator[Doubt]:
+    """A graph file keeps the counts of the release that saved it, while its report claims today's rules."""
+    if counted_at is None:
+        return
+    if counted_at > len(REVISIONS):
+        yield Doubt(Code.OTHER_RULES, "a newer release counted this graph, by other rules; upgrade energy-profiler")
+    elif any(not later.only_prices and later.reaches(graph, hardware) for later in REVISIONS[counted_at:]):
+        yield Doubt(Code.OTHER_RULES, "the rules that counted this graph have changed; save it again from the model")
 
 
 def _with_consequences(figures: set[str], hardware: Hardware) -> set[str]:

@@ -18,6 +18,7 @@ class Code(StrEnum):
     STATEFUL = "stateful"
     LEFT_OUT = "left-out"
     WEIGHTS_AS_INPUTS = "weights-as-inputs"
+    OTHER_RULES = "other-rules"
 
 
 # These doubt whether the model that was priced is the one that will ship. The count of it is still whole.

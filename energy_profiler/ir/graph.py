@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from energy_profiler.ir.doubts import Doubt
 from energy_profiler.ir.dtypes import DTYPES, DType
+from energy_profiler.ir.listing import listing
 from energy_profiler.ir.work import Operands, Work
 
 Shape = tuple[int, ...]
@@ -164,6 +165,9 @@ class Graph(Struct, frozen=True):
                 if any(dtype.is_narrow or dtype == "int16" for dtype in pair):
                     return True
         return False
+
+    def __str__(self) -> str:
+        return listing(self)
 
     def readers(self) -> Counter[Value]:
         """How many times each piece of memory is read, the graph's outputs counting as one read."""

@@ -23,6 +23,7 @@ class Traced(Struct, frozen=True):
     guessed_arch: str | None = None
     what_if: tuple[str, ...] = ()
     file_dtypes: frozenset[str] = frozenset()  # those that an ONNX or TFLite file computes in, before any what-if
+    rules: int | None = None  # of a graph file: how many revisions our rules had been through when it was counted
 
     def after(self, change: Callable[[Graph], Graph]) -> "Traced":
         return replace(self, graph=change(self.graph), other_sizes=list(map(change, self.other_sizes)))

@@ -78,10 +78,14 @@ def find_adders(graph: Graph) -> Graph:
         if position in starts:
             rebuilt += _contraction(starts[position], nodes, left, makers)
         elif node.op.kind == "quantise" and (marked := node.inputs[0].storage) in sources and not left[marked]:
-            rebuilt.append(replace(node, inputs=(sources[marked],)))  # the mark outlives the patches
+            source = sources[marked]  # the mark outlives the patches
+            mark = replace(source, dtype=node.outputs[0].dtype, base=source)
+            rebuilt.append(replace(node, inputs=(source,), outputs=(mark,)))
         elif position not in removed:
             rebuilt.append(node)
-    return replace(graph, nodes=tuple(rebuilt))
+    # The views of what is gone go with it.
+    made = {value.storage for value in graph.inputs} | {v for node in rebuilt for v in node.outputs if not v.base}
+    return replace(graph, nodes=tuple(n for n in rebuilt if type(n.op) is not View or n.inputs[0].storage in made))
 
 
 def _patch_sources(nodes: tuple[Node, ...]) -> dict[Value, Value]:

@@ -209,8 +209,17 @@ def variants(what_if: Sequence[str] = (), dtypes: Sequence[str] = (), bits: Chan
     return list(dict.fromkeys([(), *asked, *(combined((), dtype) for dtype in dtypes), bits, *together]))
 
 
+def on_top_of(saved: tuple[str, ...], changes: tuple[str, ...]) -> tuple[str, ...]:
+    """A graph file's what-ifs with further changes, whose dtype replaces its own. Options' labels come last."""
+    replaced = TARGET_DTYPES if set(changes) & set(TARGET_DTYPES) else ()
+    both = (name for name in _CHANGES if name in changes or (name in saved and name not in replaced))
+    return (*both, *(name for name in saved if name not in _CHANGES))
+
+
 def apply(traced: Traced, changes: tuple[str, ...]) -> Traced:
-    if not changes:
+    """``traced`` is unchanged so far: any what-ifs that it names are a graph file's, and are applied too."""
+    what_if = on_top_of(traced.what_if, changes)
+    if not (changes := tuple(filter(_CHANGES.__contains__, what_if))):
         return traced
     notes = [
         "A what-if changes costs only: accuracy is not predicted, and the model would need retraining or quantising."
@@ -223,5 +232,5 @@ def apply(traced: Traced, changes: tuple[str, ...]) -> Traced:
     if settings:
         traced = traced.after(partial(with_bits, settings))
     return replace(
-        traced, graph=replace(traced.graph, assumptions=(*notes, *traced.graph.assumptions)), what_if=changes
+        traced, graph=replace(traced.graph, assumptions=(*notes, *traced.graph.assumptions)), what_if=what_if
     )

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError
+from energy_profiler.ir.doubts import Code
 from energy_profiler.ir.graph import Graph
 from energy_profiler.ir.inputs import ASSUMED_SIDE, Input, Source, as_inputs, other_sizes
 from energy_profiler.ir.traced import Traced
@@ -26,6 +27,8 @@ def trace_graph(name: str, opened: OpenedGraph, inputs: Any) -> Traced:
 
 def _trace(opened: OpenedGraph, inputs: Any) -> Traced:
     given = _match(opened.declared, _shapes_of(inputs))
+    if opened.saved:
+        return _as_saved(opened, opened.saved, given)
     # An input that was left out follows the given ones wherever it names the same free size.
     known = {
         size: actual
@@ -42,6 +45,20 @@ def _trace(opened: OpenedGraph, inputs: Any) -> Traced:
         with suppress(ProfileError):
             others.append(opened.read([other]))
     return Traced(graph, settled, others)
+
+
+def _as_saved(opened: OpenedGraph, saved: Traced, given: dict[int, Input]) -> Traced:
+    """A graph file has one size. Giving it confirms a guess, as it would for the model itself."""
+    inputs = [
+        replace(one, shape=given[position].shape, source="given") if position in given else one
+        for position, one in enumerate(saved.inputs)
+    ]
+    graph = opened.read(inputs)
+    if not given or any(one.source == "assumed" for one in inputs):
+        return replace(saved, inputs=inputs)
+    graph = replace(graph, doubts=tuple(doubt for doubt in graph.doubts if doubt.code != Code.GUESSED_INPUT))
+    guessed = tuple(guess for guess in saved.guessed if guess != "input")
+    return replace(saved, graph=graph, inputs=inputs, other_sizes=[], guessed=guessed)
 
 
 def _shapes_of(inputs: Any) -> tuple[Input, ...]:

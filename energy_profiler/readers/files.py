@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError
+from energy_profiler.readers.graph_file import open_graph_file
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
 from energy_profiler.readers.request import Request
 from energy_profiler.readers.sniff import REFUSALS, Kind, sniff
@@ -16,6 +17,8 @@ def open_file(request: Request) -> OpenedModule | OpenedGraph:
     try:
         if kind in REFUSALS:
             raise ProfileError(REFUSALS[kind])
+        if kind is Kind.GRAPH:
+            return open_graph_file(request)
         if kind in _GRAPHS:
             return _open_graph(request, kind)
         from energy_profiler.readers.saved import open_saved

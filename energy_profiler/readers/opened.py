@@ -8,6 +8,7 @@ from msgspec import Struct
 from energy_profiler.ir.doubts import Doubt
 from energy_profiler.ir.graph import Graph
 from energy_profiler.ir.inputs import Input
+from energy_profiler.ir.traced import Traced
 
 if TYPE_CHECKING:
     from torch import nn
@@ -46,3 +47,4 @@ class OpenedGraph(Struct, frozen=True):
     # Takes one Input for each declared one, in order. It refuses sizes that the file cannot take.
     read: Callable[[Sequence[Input]], Graph]
     is_deployable: bool = False  # whether a device runs the file as it stands, unlike a PyTorch design
+    saved: Traced | None = None  # what a graph file holds, which is already deployed

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import BinaryIO
 
+from energy_profiler.ir.stored import is_graph_file
 from energy_profiler.readers.request import FETCH_IT
 
 # The first pickle of the pre-1.6 format holds this number, in binary or as text.
@@ -25,6 +26,7 @@ class Kind(Enum):
     SAFETENSORS = auto()
     ONNX = auto()
     TFLITE = auto()
+    GRAPH = auto()
     KERAS = auto()
     PLAIN_PICKLE = auto()
     PYTHON = auto()
@@ -62,6 +64,8 @@ def sniff(path: Path) -> Kind:
         head = file.read(512)
     if not head:
         return Kind.EMPTY
+    if is_graph_file(head):
+        return Kind.GRAPH
     if head.startswith(b"PK\x03\x04"):
         return _sniff_zip(path)
     if any(mark in head[:32] for mark in _LEGACY_MARKS):

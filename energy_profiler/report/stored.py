@@ -4,12 +4,14 @@ import json
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from energy_profiler.errors import ProfileError, first_line, why_unreadable
+from energy_profiler.ir.stored import is_graph_file
 from energy_profiler.report import SCHEMA, Report
 from energy_profiler.report.migrations import migrate
 
@@ -25,6 +27,9 @@ def is_saved_report(name: str) -> bool:
     """Whether a MODEL names one. A Hugging Face config and a shard index are JSON too."""
     if not name.lower().endswith(".json") or not os.path.isfile(name):  # noqa: PTH113
         return False
+    with suppress(OSError), Path(name).open("rb") as file:  # loading it says why it cannot be read
+        if is_graph_file(file.read(512)):
+            return False
     return not name.lower().endswith(("config.json", ".index.json"))
 
 

@@ -22,6 +22,7 @@ from energy_profiler.jobs.calibrate.boards import Board, Fitted, calibrate
 from energy_profiler.jobs.calibrate.document import replaced, with_fit
 from energy_profiler.jobs.calibrate.measurements import Measurement, read_measurements
 from energy_profiler.jobs.calibrate.priors import CLASSES, class_by_speed
+from energy_profiler.passes.what_if import apply
 from energy_profiler.spec import Spec
 
 # Wraps a list of steps, to show how far along they are.
@@ -67,7 +68,8 @@ def trace_all(measurements: Sequence[Measurement], trust: bool, progress: Progre
         key = (row.model, row.inputs, row.arch)
         if key not in traced:
             try:
-                traced[key] = api.trace(Spec(row.model, inputs=row.inputs or None, arch=row.arch or None, trust=trust))
+                spec = Spec(row.model, inputs=row.inputs or None, arch=row.arch or None, trust=trust)
+                traced[key] = apply(api.trace(spec), ())  # a graph file may name what-ifs
             except ProfileError as error:
                 raise ProfileError(f"{row.place}: {error}") from error
             if "input" in traced[key].guessed:

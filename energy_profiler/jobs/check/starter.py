@@ -25,7 +25,7 @@ from energy_profiler.report.gate import weigh
 from energy_profiler.report.limits import Budget
 from energy_profiler.spec import OPTIONS, parse_spec
 
-_EXTENSIONS = (".pt", ".pth", ".pt2", ".onnx", ".tflite", ".safetensors", ".ckpt")
+_EXTENSIONS = (".pt", ".pth", ".pt2", ".onnx", ".tflite", ".safetensors", ".ckpt", ".graph")
 _ROOM = "+5%"
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f]+")  # would end a comment, or spoil the file
 

@@ -91,7 +91,7 @@ class LocalWorkers:
             self._stop(pipe)
 
     def _start(self, task: Task) -> Connection:
-        if _FORKS and not str(task.model).lower().endswith((".onnx", ".tflite")):
+        if _FORKS and not str(task.model).lower().endswith((".onnx", ".tflite", ".graph")):
             import_module("energy_profiler.capture.live")
         context: Any = multiprocessing.get_context("fork" if _FORKS else "spawn")
         ours, theirs = multiprocessing.Pipe()

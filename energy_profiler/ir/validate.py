@@ -1,0 +1,98 @@
+"""What every reader and pass ensures of a Graph, and every pass and cost model may rely on."""
+
+from collections.abc import Iterable
+from math import prod
+
+from msgspec.structs import astuple
+
+from energy_profiler.ir.graph import ACTIVATION, BLANK, Contract, Graph, Map, Node, Reduce, Value, View
+
+# Passes know these by their kind alone, whatever their class.
+_ON_A_TENSOR = {"gather", "update", "pad", "conv", "pool", "affine", "normalise", "sum", "mean", "statistic"}
+
+
+class InvalidGraph(Exception):
+    """A bug of ours, unless the graph came from a graph file."""
+
+
+def validate(graph: Graph) -> None:
+    made: set[Value] = set()
+    place = "the inputs"
+    try:
+        _make(dict.fromkeys(value.storage for value in graph.inputs), made)
+        _require(set(graph.state) <= set(graph.inputs), "state is not among them")
+        for position, node in enumerate(graph.nodes):
+            place = f"node {position}"
+            _require(node.layer in graph.layers or type(node.op) is View, "its layer is not listed")
+            _require(node.repeats >= 0, "it repeats a negative number of times")
+            _read(node.inputs, made)
+            _check_operator(node)
+            if type(node.op) is View:
+                _require(node.outputs[0].base is node.inputs[0].storage, "it is no view of its input")
+                _read(node.outputs, made)
+            else:
+                _make(node.outputs, made)
+        place = "the outputs"
+        _read(graph.outputs, made)
+        place = "the layers"
+        for info in graph.layers.values():
+            _require(min(info.params, info.size_bytes, *info.output_shape or ()) >= 0, "a size is negative")
+    except InvalidGraph as error:
+        raise InvalidGraph(f"{place}: {error}") from None
+
+
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise InvalidGraph(fault)
+
+
+def _check_value(value: Value) -> None:
+    _require(min(value.shape, default=0) >= 0, "a size is negative")
+    _require(value.elements == prod(value.shape), "a value's elements are not those of its shape")
+    _require(BLANK <= value.role <= ACTIVATION, "a value has no such role")
+
+
+def _make(values: Iterable[Value], made: set[Value]) -> None:
+    for value in values:
+        _check_value(value)
+        _require(value.role == ACTIVATION and not value.base, "a result is a constant or a view")
+        _require(value not in made, "a value is made twice")
+        made.add(value)
+
+
+def _read(values: Iterable[Value], made: set[Value]) -> None:
+    for value in values:
+        _check_value(value)
+        if base := value.base:
+            _check_value(base)
+            _require(not base.base, "a view's base is a view")
+            _require((base.role == ACTIVATION) == (value.role == ACTIVATION), "a view and its base differ in role")
+        # An empty activation stands for an operand of an unknown operator whose shape is not known.
+        _require(
+            value.role < ACTIVATION or value.storage in made or not value.storage.elements,
+            "a value is read before it is made",
+        )
+
+
+def _check_operator(node: Node) -> None:
+    op = node.op
+    _require(node.outputs or not (type(op) in (Contract, Map, View) or op.kind in _ON_A_TENSOR), "it has no result")
+    _require(node.inputs or not (type(op) is View or op.kind in _ON_A_TENSOR), "it has no operand")
+    if type(op) is Map or type(op) is Reduce:
+        _require(min(astuple(op.work)) >= 0, "its work is negative")
+    elif type(op) is Contract:
+        _check_contraction(node, op)
+
+
+def _check_contraction(node: Node, op: Contract) -> None:
+    sizes = (op.groups, op.rows, op.cols, op.depth, op.steps, *op.kernel, *op.stride, *op.dilation)
+    _require(min(sizes) >= 0, "a size is negative")
+    _require(0 <= op.biases <= len(node.inputs) - 2, "it lacks an operand")
+    if op.kind == "recurrent":  # it may also return its state
+        return
+    _require(len(node.outputs) == 1, "it has several results")
+    if op.kind != "conv_transpose":  # whose products overlap in its result
+        _require(node.outputs[0].elements == op.groups * op.rows * op.cols, "its sizes do not match its result")
+    if op.kind == "conv" and op.terms:
+        _require(prod(op.kernel) and op.depth % prod(op.kernel) == 0, "its depth does not match its kernel")
+        _require(node.inputs[1].elements == op.groups * op.cols * op.depth, "its sizes do not match its weight")

@@ -1,0 +1,72 @@
+"""A model's Graph, to print or to save without its weights."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from energy_profiler.api import trace
+from energy_profiler.cost import revisions
+from energy_profiler.errors import ProfileError, why_unreadable
+from energy_profiler.ir.graph import Graph, Map
+from energy_profiler.ir.stored import encode
+from energy_profiler.ir.traced import Traced
+from energy_profiler.passes.what_if import apply, on_top_of
+from energy_profiler.readers import is_library
+from energy_profiler.readers.graph_file import load
+from energy_profiler.spec import Spec
+
+
+def graph_of(model: Any, inputs: Any = None, **options: Any) -> Graph:
+    """The deployed Graph, which prints one operator a line. It takes ``profile``'s model, inputs and keywords."""
+    spec = Spec(model, inputs=inputs, **options)
+    return apply(trace(spec), spec.changes).graph
+
+
+def save_graph(model: Any, path: str | os.PathLike[str], inputs: Any = None, **options: Any) -> None:
+    """Write a graph file: a MODEL without weights. It takes ``profile``'s model, inputs and keywords."""
+    content = graph_file(Spec(model, inputs=inputs, **options))
+    try:
+        Path(path).write_bytes(content)
+    except (OSError, ValueError) as error:
+        raise ProfileError(f"cannot write to {os.fspath(path)!r}: {why_unreadable(error)}; check the path") from None
+
+
+def graph_file(spec: Spec) -> bytes:
+    """What-ifs are stored by name and not applied, so that they combine with later ones as if given together."""
+    if spec.hw or spec.verify:
+        raise ProfileError("a graph file is for any target and holds no report; leave out --hw and --verify")
+    asked, traced = spec.changes, trace(spec)
+    what_if = on_top_of(traced.what_if, asked) + spec.labels
+    rules = len(revisions.REVISIONS) if traced.rules is None else traced.rules
+    private = _without_folders(traced.after(_without_numbers), spec)
+    content = encode(replace(private, name="", what_if=what_if, rules=rules))
+    try:
+        load(content)
+    except ProfileError as error:
+        raise ProfileError(f"{traced.name!r} cannot be saved, since its graph file {error}") from error
+    return content
+
+
+def _without_numbers(graph: Graph) -> Graph:
+    """An exported file does not tell a learnt scalar from one in the code. Nothing reads them once it is deployed."""
+    nodes = (replace(n, op=replace(n.op, operands=())) if type(n.op) is Map else n for n in graph.nodes)
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _without_folders(traced: Traced, spec: Spec) -> Traced:
+    named = [os.fspath(path) for path in (spec.model, spec.arch) if isinstance(path, str | os.PathLike)]
+    typed = [path for path in named if not is_library(path)]
+    paths = [form for path in typed for form in (os.path.expanduser(path), path)]  # noqa: PTH111
+
+    def shortened(text: str) -> str:
+        for path in paths:
+            text = text.replace(path, Path(path).name or path)
+        return text
+
+    def in_notes(graph: Graph) -> Graph:
+        doubts = tuple(replace(doubt, text=shortened(doubt.text)) for doubt in graph.doubts)
+        return replace(graph, assumptions=tuple(map(shortened, graph.assumptions)), doubts=doubts)
+
+    return replace(traced.after(in_notes), architecture=traced.architecture and shortened(traced.architecture))

@@ -1,0 +1,40 @@
+from functools import wraps
+
+import pytest
+
+from energy_profiler import passes
+from energy_profiler.cost import price
+from energy_profiler.ir import validate as validation
+from energy_profiler.passes import what_if
+
+latest = [None]  # one pass's result is the next one's input
+
+
+def validate(graph):
+    if graph is not latest[0]:
+        validation.validate(graph)
+        latest[0] = graph
+
+
+def validating(change):
+    @wraps(change)
+    def checked(graph, *arguments):
+        validate(graph)
+        changed = change(graph, *arguments)
+        validate(changed)
+        return changed
+
+    return checked
+
+
+@pytest.fixture(autouse=True, scope="session")
+def validate_around_each_pass():
+    """Every model that any test profiles also tests the reader and the passes that it goes through."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in set(passes.deploy.__code__.co_names) & vars(passes).keys():
+            patch.setattr(passes, name, validating(getattr(passes, name)))
+        for name in ("fold_padding", "convert"):
+            patch.setattr(price, name, validating(getattr(price, name)))
+        for name, change in what_if._CHANGES.items():
+            patch.setitem(what_if._CHANGES, name, validating(change))
+        yield
