@@ -39,6 +39,7 @@ def graph_file(spec: Spec) -> bytes:
         raise ProfileError("a graph file is for any target and holds no report; leave out --hw and --verify")
     asked, traced = spec.changes, trace(spec)
     what_if = on_top_of(traced.what_if, asked) + spec.labels
+    apply(traced, asked)  # refuses one that does not suit the model
     rules = len(revisions.REVISIONS) if traced.rules is None else traced.rules
     private = _without_folders(traced.after(_without_numbers), spec)
     content = encode(replace(private, name="", what_if=what_if, rules=rules))

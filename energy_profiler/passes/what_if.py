@@ -210,16 +210,16 @@ def variants(what_if: Sequence[str] = (), dtypes: Sequence[str] = (), bits: Chan
 
 
 def on_top_of(saved: tuple[str, ...], changes: tuple[str, ...]) -> tuple[str, ...]:
-    """A graph file's what-ifs with further changes, whose dtype replaces its own. Options' labels come last."""
-    replaced = TARGET_DTYPES if set(changes) & set(TARGET_DTYPES) else ()
+    """A graph file's what-ifs with further changes, whose dtype or kind of product replaces its own."""
+    replaced = [name for rivals in (TARGET_DTYPES, _PRODUCTS) if set(changes) & set(rivals) for name in rivals]
     both = (name for name in _CHANGES if name in changes or (name in saved and name not in replaced))
-    return (*both, *(name for name in saved if name not in _CHANGES))
+    return (*both, *(name for name in saved + changes if name not in _CHANGES))  # bit settings and labels
 
 
 def apply(traced: Traced, changes: tuple[str, ...]) -> Traced:
     """``traced`` is unchanged so far: any what-ifs that it names are a graph file's, and are applied too."""
     what_if = on_top_of(traced.what_if, changes)
-    if not (changes := tuple(filter(_CHANGES.__contains__, what_if))):
+    if not (changes := tuple(name for name in what_if if name in _CHANGES or is_bit_setting(name))):
         return traced
     notes = [
         "A what-if changes costs only: accuracy is not predicted, and the model would need retraining or quantising."

@@ -80,6 +80,9 @@ def test_saved_what_ifs_combine_with_later_ones():
     assert reports("a.graph") == reports("net.py:image", what_if="adder", dtype="int8")
     later = reports("a.graph", what_if="separable", dtype="float16")
     assert later == reports("net.py:image", what_if="separable+adder", dtype="float16")
+    ep.save_graph("net.py:image", "a.graph", bits="w4a8")
+    assert reports("a.graph", bits="3=w2") == reports("net.py:image", bits=["w4a8", "3=w2"])
+    assert ep.profile("a.graph").what_if == ("w4a8",)
 
 
 def test_its_own_input_settles_a_guess_and_another_is_refused():
