@@ -1,3 +1,4 @@
+import re
 import shlex
 import subprocess
 import sys
@@ -5,6 +6,8 @@ from pathlib import Path
 
 import pytest
 from folders import ROOT
+
+from energy_profiler.jobs.paper.addlight import table6
 
 REPORTS = ROOT / "reports"
 COMMANDS = [
@@ -26,3 +29,10 @@ def test_report_is_fresh(command, tmp_path):
     subprocess.run([sys.executable, "-m", "energy_profiler", *arguments], cwd=tmp_path, check=True)
     made = tmp_path / arguments[-1]
     assert made.read_text("utf-8") == (REPORTS / made.name).read_text("utf-8"), f"stale; run: {command}"
+
+
+def test_the_readme_s_savings_are_the_paper_command_s():
+    savings = [figure for figure in table6().figures if "saving" in figure.quantity and "terms" not in figure.quantity]
+    levels = [savings[0].printed_value, savings[0].recomputed, *(figure.counted for figure in savings)]
+    shown = re.findall(r"\| ([\d.]+%) \|$", (ROOT / "README.md").read_text("utf-8"), re.M)
+    assert shown == [f"{level:.1%}" for level in levels]

@@ -90,7 +90,7 @@ def test_a_kind_without_loops_is_priced_as_macs(tmp_path):
 def test_a_profile_without_kernels_counts_arithmetic_alone_and_says_so(tmp_path):
     report = ep.profile(nn.Linear(16, 8), (1, 16), hw=without("kernels.*", tmp_path))
     assert report.totals.latency_s == pytest.approx(128 * 6 * 4 / 14.7456e6)
-    assert any("[cycles] count arithmetic alone" in note for note in report.assumptions)
+    assert any("counts arithmetic alone" in note for note in report.assumptions)
 
 
 def test_kernels_need_a_clock(tmp_path):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from energy_profiler.common.toml_table import PRICE, VERSION, Kind, Table
 from energy_profiler.cost.models.loops import OTHER_LOOPS, PRODUCT_LOOPS, loops
-from energy_profiler.cost.models.prices import MULS_PER_SPECIAL, total
+from energy_profiler.cost.models.prices import total
 from energy_profiler.cost.models.processor import Processor
 from energy_profiler.cost.target import Hardware, Load, Spent
 from energy_profiler.errors import ProfileError
@@ -60,9 +60,6 @@ class SimulatedProcessor(Struct, frozen=True):
     def notes(self, kernels: list[Kernel]) -> Iterator[str]:
         found = [each for kernel in kernels for each in loops(kernel, self.patch_bytes) if any(each.turns.values())]
         if kinds := sorted({each.stands_in_for for each in found if each.stands_in_for}):
-            yield (
-                f"No kernel was simulated for {', '.join(kinds)}: an operation is assumed to take as long as a MAC, "
-                f"a special function {MULS_PER_SPECIAL}, an output a normalisation, and a copy a ReLU."
-            )
+            yield f"No kernel was simulated for {', '.join(kinds)}: the time is assumed."
         for product in sorted({each.product for each in found} - self.loop_cycles.keys()):
             yield f"No kernel was simulated for {PRODUCTS[product].noun}s: they are priced as MACs."

@@ -23,6 +23,7 @@ from energy_profiler.report import Totals
 
 _SOURCE = "Liu, Zhao, Wu, Han and Li, Agriculture 12(4), 452, 2022, doi:10.3390/agriculture12040452"
 _CLASSES = 6
+_CORTEX_M4 = "stm32l4r5"
 _MUL_J, _ADD_J = 3.7e-12, 0.9e-12  # section 2.3.1
 _MUL_CYCLES, _ADD_CYCLES = 5, 1  # section 3.4
 
@@ -167,8 +168,8 @@ def table6() -> Comparison:
     its_saving = saving(its_cnn.energy_j, its_adder.energy_j)
     slipped_saving = saving(MILLIJOULES.read(cnn_energy), total * _ADD_J)
 
-    (cnn_report, cnn_chip), (adder_report, adder_chip) = (
-        profile_each(spec, hw=["45nm", "cc1010"]) for spec in ("zoo:cnnlight", "zoo:addlight")
+    (cnn_report, cnn_chip, cnn_m4), (adder_report, adder_chip, adder_m4) = (
+        profile_each(spec, hw=["45nm", "cc1010", _CORTEX_M4]) for spec in ("zoo:cnnlight", "zoo:addlight")
     )
     cnn, adder = cnn_report.totals, adder_report.totals
     compute_saving = saving(cnn.compute_energy_j, adder.compute_energy_j)
@@ -176,6 +177,8 @@ def table6() -> Comparison:
     terms_alone = Operations.of_terms(adder.macs, adder.adder_terms)
     terms_saving = saving(Operations.of_terms(cnn.macs).energy_j, terms_alone.energy_j)
     slow, fast = cnn_chip.totals.cycles, adder_chip.totals.cycles
+    chip_saving = saving(cnn_chip.totals.energy_j, adder_chip.totals.energy_j)
+    m4_saving = saving(cnn_m4.totals.energy_j, adder_m4.totals.energy_j)
 
     halved = "The paper counts a MAC or an adder term as one operation; each is two."
     slipped = "The printed point is one place out, and our count has twice the operations."
@@ -217,12 +220,22 @@ def table6() -> Comparison:
             reason="MACs and adder terms alone, without normalisation, pooling or activations.",
         ),
         share("total saving", counted=total_saving, reason=memory),
+        share(
+            "saving on a CC1010",
+            counted=chip_saving,
+            reason="Simulated, not measured: whole int8 kernels, with their loads, loops and carries.",
+        ),
+        share(
+            "saving on a Cortex-M4",
+            counted=m4_saving,
+            reason=f"On {_CORTEX_M4}, with an adder term at its simulated ratio to a MAC; no runtime has that kernel.",
+        ),
         speed_up(
             "speed-up",
             printed="2",
             recomputed=its_cnn.cycles / its_adder.cycles,
             counted=slow / fast if slow and fast else None,
-            reason='The paper says "twice" and shows no working. We count every operation.',
+            reason='The paper says "twice" and shows no working. We count every operation, and no loads or loops.',
         ),
     ]
     ceiling = saving(Operations.of_terms(macs=1).energy_j, Operations.of_terms(adder_terms=1).energy_j)
@@ -238,8 +251,10 @@ def table6() -> Comparison:
         quoted=[accuracy("CNNLight", _CNNLIGHT.accuracy), accuracy("ADDLight", "89.1")],
         finding=(
             f"The paper's own counts give a saving of {units.percent(its_saving)}, not the printed 96.1%. We count "
-            f"{units.percent(compute_saving)}, and {units.percent(total_saving)} once memory is included. At these "
-            f"prices no adder layer saves more than {units.percent(ceiling)} of a convolution's arithmetic. Taking "
+            f"{units.percent(compute_saving)}, and {units.percent(total_saving)} once memory is included. In "
+            f"simulation it is {units.percent(chip_saving)} on a CC1010 and {units.percent(m4_saving)} on a Cortex-M4. "
+            f"At the paper's prices no adder layer saves more than {units.percent(ceiling)} of a convolution's "
+            "arithmetic. Taking "
             f"{adder_mul} G as printed would give {units.percent(saving(its_cnn.energy_j, as_printed.energy_j))} "
             f"and a speed-up of {its_cnn.cycles / as_printed.cycles:.2f}.{too_big}"
         ),
