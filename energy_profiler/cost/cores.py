@@ -6,13 +6,24 @@ from importlib import resources
 
 from energy_profiler.cost.target import Hardware
 
-# They all have the Cortex-M4's SIMD instructions, and take its figures.
-CORES = ("cortex-m4", "cortex-m7", "cortex-m33")
+# The vector instructions of each core, by which CMSIS-NN picks its kernels: none, Armv7E-M's, or Helium.
+CORES = {
+    "cortex-m0": "plain",
+    "cortex-m0plus": "plain",
+    "cortex-m3": "plain",
+    "cortex-m23": "plain",
+    "cortex-m4": "dsp",
+    "cortex-m7": "dsp",
+    "cortex-m33": "dsp",
+    "cortex-m52": "mve",
+    "cortex-m55": "mve",
+    "cortex-m85": "mve",
+}
 
 
 def adder_ratios(hardware: Hardware) -> dict[str, float]:
     """An adder term's time over a MAC's, by the kind of MAC in a Workload. Empty where no kernel was simulated."""
-    return _simulated() if hardware.core and hardware.dtype == "int8" else {}
+    return _simulated() if CORES.get(hardware.core or "") == "dsp" and hardware.dtype == "int8" else {}
 
 
 @cache

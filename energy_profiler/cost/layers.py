@@ -12,17 +12,23 @@ from energy_profiler.cost.traffic import traffic_of
 from energy_profiler.ir import count
 from energy_profiler.ir.batch import batch_of
 from energy_profiler.ir.graph import Graph, LayerInfo
+from energy_profiler.ir.program import Program
 from energy_profiler.ir.work import OPERATIONS, in_full
 from energy_profiler.passes.fuse import Kernel
 from energy_profiler.report import Cost, Layer, Totals
 
 
-def layer_costs(graph: Graph, kernels: list[Kernel], hardware: Hardware) -> tuple[list[Layer], Totals]:
+def layer_costs(
+    graph: Graph, kernels: list[Kernel], hardware: Hardware, program: Program | None = None
+) -> tuple[list[Layer], Totals]:
     traffic = list(traffic_of(kernels))
     plan = hardware.activations.plan(kernels, lifetimes(graph, kernels))
     whole = Whole(sum(each.flash for each in traffic), batch_of(graph))
     loads: defaultdict[str, Load] = defaultdict(lambda: Load(whole, [], [], {}))
-    live_bytes, flash_bytes = dict.fromkeys(graph.layers, 0), dict.fromkeys(graph.layers, 0)
+    rows = _rows(graph, program) if program else graph.layers
+    for op in program.operators if program else ():
+        loads[op.layer].operators.append(op)
+    live_bytes, flash_bytes = dict.fromkeys(rows, 0), dict.fromkeys(rows, 0)
     for kernel, moved, live in zip(kernels, traffic, plan.live_bytes, strict=True):
         name = kernel.head.layer
         loads[name].kernels.append((kernel, moved))
@@ -40,9 +46,24 @@ def layer_costs(graph: Graph, kernels: list[Kernel], hardware: Hardware) -> tupl
         _layer(name, info, loads[name], live_bytes[name], flash_bytes[name], hardware)
         if name in loads
         else replace(idle, name=name, **asdict(info))
-        for name, info in graph.layers.items()
+        for name, info in rows.items()
     ]
     return layers, _totals(layers, idle, plan.peak_bytes)
+
+
+def _rows(graph: Graph, program: Program) -> dict[str, LayerInfo]:
+    """The interpreter also runs what is free in a Graph, such as a reshape, so that gets a row where it runs."""
+    added: dict[str | None, dict[str, LayerInfo]] = defaultdict(dict)
+    previous = None
+    for op in program.operators:
+        if op.layer in graph.layers:
+            previous = op.layer
+        else:
+            added[previous][op.layer] = LayerInfo(op.name, output_shape=op.outputs[0].shape if op.outputs else None)
+    rows = added[None]
+    for name, info in graph.layers.items():
+        rows |= {name: info, **added[name]}
+    return rows
 
 
 def _layer(name: str, info: LayerInfo, load: Load, live_bytes: int, flash_bytes: int, hardware: Hardware) -> Layer:

@@ -25,7 +25,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     """``traced`` holds deployed graphs."""
     model_dtype, graph = on_hardware(traced.graph, hardware)
     kernels = fuse(graph)
-    layers, totals = layer_costs(graph, kernels, hardware)
+    layers, totals = layer_costs(graph, kernels, hardware, traced.program if hardware.runs_tflm else None)
     flash_limit, ram_limit, notes = hardware.flash_bytes, hardware.ram_bytes, []
     if ram_limit and not flash_limit and hardware.device_class in ("application", "desktop", "gpu"):
         flash_limit, ram_limit = ram_limit, max(ram_limit - totals.flash_bytes, 0)

@@ -9,6 +9,7 @@ from energy_profiler.common.toml_table import Figure, Table
 from energy_profiler.cost.planner import Activations
 from energy_profiler.cost.traffic import Traffic
 from energy_profiler.ir.graph import Node
+from energy_profiler.ir.program import Operator
 from energy_profiler.ir.work import Work
 from energy_profiler.passes.fuse import Kernel
 
@@ -29,6 +30,7 @@ class Load(Struct, gc=False):
     work: list[tuple[Node, Work, int]]  # each node, with a piece of work and how many times it does that
     kernels: list[tuple[Kernel, Traffic]]  # those that start in this layer
     counts: dict[str, int]  # by the fields of Counts, where not zero
+    operators: list[Operator] = []  # the interpreter's, on a target that runs TensorFlow Lite Micro
 
 
 class Spent(Struct, frozen=True, kw_only=True, gc=False):
@@ -96,6 +98,7 @@ class Hardware(Struct, frozen=True):
     assumptions: tuple[str, ...]
     digest: str = ""
     low_bit_digest: str = ""
+    runs_tflm: bool = False  # TensorFlow Lite Micro then sets its memory and its operators, whatever times them
 
     def supports(self, dtype: str) -> bool:
         return dtype == self.dtype or dtype in self.model.dtypes

@@ -20,6 +20,8 @@ from energy_profiler.errors import ProfileError, one_line, suggest
 SCHEMA = 1
 DEVICE_CLASSES = ("microcontroller", "application", "desktop", "gpu")
 _LOW_BIT_KEY = re.compile(r"^operations\.int[1-7]\.|\.(shift|xnor)(_pj)?$")
+TFLM = "tflite-micro"
+_KEYS = ("schema", "name", "runtime", "interpreter", "class", "core", "dtype", "notes")
 _COMMON_TABLES = ("sources", "power", "capacity", "activations", "accuracy")
 _MODEL_TABLES = tuple(dict.fromkeys(table for model in COST_MODELS for table in model.tables))
 
@@ -27,7 +29,7 @@ _MODEL_TABLES = tuple(dict.fromkeys(table for model in COST_MODELS for table in 
 def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
     """A profile that is about to be calibrated need not be ``whole``, and has no default dtype."""
     file.check_schema(SCHEMA)
-    file.allow(("schema", "name", "runtime", "class", "core", "dtype", "notes", *_MODEL_TABLES, *_COMMON_TABLES))
+    file.allow((*_KEYS, *_MODEL_TABLES, *_COMMON_TABLES))
     sources = file.table("sources")
     file.sources.update({name: sources.text(name) for name in sources.entries})
 
@@ -52,12 +54,15 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
         figures=tuple(file.figures),
         sources=_sources(file.figures),
         assumptions=(),
+        runs_tflm="interpreter" in file,
     )
+    if (interpreter := file.text("interpreter", TFLM)) != TFLM:
+        raise ProfileError(f"interpreter is {brief(interpreter)}; use {TFLM}, or leave it out")
     if hardware.device_class not in (None, *DEVICE_CLASSES):
         raise ProfileError(f"class is {brief(hardware.device_class)}; use one of {', '.join(DEVICE_CLASSES)}")
     if hardware.core not in (None, *CORES):
         raise ProfileError(f"core is {brief(hardware.core)}; use one of {', '.join(CORES)}, or leave it out")
-    if hardware.core and not isinstance(hardware.model, MeasuredBoard):
+    if hardware.core and not hardware.runs_tflm and not isinstance(hardware.model, MeasuredBoard):
         raise ProfileError("core sets the price of adder terms beside [latency] only; remove it")
     if whole:
         _check_dtype(hardware.dtype, hardware.model.dtypes)
@@ -119,7 +124,8 @@ def _digest(hardware: Hardware, low_bit: bool) -> str:
         for f in hardware.figures
         if f.key.startswith(priced) and "sleep" not in f.key and bool(_LOW_BIT_KEY.search(f.key)) == low_bit
     )
-    return f"{zlib.crc32(repr((hardware.dtype, hardware.activations.folds_padding, numbers)).encode()):08x}"
+    runtime = (TFLM, hardware.core) if hardware.runs_tflm else ()
+    return f"{zlib.crc32(repr((hardware.dtype, hardware.activations.folds_padding, numbers, *runtime)).encode()):08x}"
 
 
 def _power_w(power: Table) -> float | None:
@@ -134,7 +140,7 @@ def _power_w(power: Table) -> float | None:
 def _activations(file: Table) -> Activations:
     table = file.table("activations", ("folds_padding", "overlap", "scratch_kib"))
     return Activations(
-        table.get("folds_padding", FLAG, True),
+        table.get("folds_padding", FLAG, "interpreter" not in file),
         table.number("overlap", "", SHARE) if "overlap" in table else 0.0,
         round(table.number("scratch_kib", "KiB", PRICE) * 1024) if "scratch_kib" in table else 0,
     )

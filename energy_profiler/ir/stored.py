@@ -23,6 +23,7 @@ from energy_profiler.ir.traced import Traced
 
 FORMAT = "energy-profiler graph"
 SCHEMA = 1
+_PROGRAM = ("program", "subgraphs", "operators")
 _MARK = re.compile(rb'[^{]{0,8}\{\s*"format"\s*:\s*"%b"' % FORMAT.encode())
 
 
@@ -68,7 +69,7 @@ def decode(content: bytes) -> Traced:
 
 def _lines(data: Any, depth: int = 0, key: str = "") -> bytes:
     """Breaks lines down to the items of each list or table, so that a diff names the nodes that changed."""
-    is_open = depth < 2 or key in ("graph", "nodes", "layers", "assumptions", "doubts", "other_sizes")
+    is_open = depth < 2 or key in ("graph", "nodes", "layers", "assumptions", "doubts", "other_sizes", *_PROGRAM)
     if not data or not isinstance(data, dict | list | tuple) or not is_open:
         return msgspec.json.encode(data)
     if isinstance(data, dict):
@@ -77,7 +78,7 @@ def _lines(data: Any, depth: int = 0, key: str = "") -> bytes:
             for name, item in data.items()
         )
         return b"{\n" + b",\n".join(pairs) + b"\n}"
-    items = (_lines(item, depth + 1, "graph" if key == "other_sizes" else "") for item in data)
+    items = (_lines(item, depth + 1, "graph" if key in ("other_sizes", "subgraphs") else "") for item in data)
     return b"[\n" + b",\n".join(items) + b"\n]"
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.ir.graph import Graph
 from energy_profiler.ir.inputs import Input, shape_text
+from energy_profiler.ir.program import Program
 
 Guess = Literal["input", "architecture"]
 
@@ -24,6 +25,7 @@ class Traced(Struct, frozen=True):
     what_if: tuple[str, ...] = ()
     file_dtypes: frozenset[str] = frozenset()  # those that an ONNX or TFLite file computes in, before any what-if
     rules: int | None = None  # of a graph file: how many revisions our rules had been through when it was counted
+    program: Program | None = None  # of a TFLite file as it stands. A what-if makes it a design again.
 
     def after(self, change: Callable[[Graph], Graph]) -> "Traced":
         return replace(self, graph=change(self.graph), other_sizes=list(map(change, self.other_sizes)))

@@ -224,6 +224,7 @@ def apply(traced: Traced, changes: tuple[str, ...]) -> Traced:
     notes = [
         "A what-if changes costs only: accuracy is not predicted, and the model would need retraining or quantising."
     ]
+    traced = replace(traced, program=None)  # it is a design again
     settings = list(filter(is_bit_setting, changes))
     for name in (name for name in changes if name not in settings):
         before, traced = traced.graph, traced.after(_CHANGES[name])

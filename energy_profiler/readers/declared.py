@@ -44,7 +44,7 @@ def _trace(opened: OpenedGraph, inputs: Any) -> Traced:
     for other in other_sizes(settled):
         with suppress(ProfileError):
             others.append(opened.read([other]))
-    return Traced(graph, settled, others)
+    return Traced(graph, settled, others, program=opened.program(settled) if opened.program else None)
 
 
 def _as_saved(opened: OpenedGraph, saved: Traced, given: dict[int, Input]) -> Traced:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from energy_profiler.ir.doubts import Doubt
 from energy_profiler.ir.graph import Graph
 from energy_profiler.ir.inputs import Input
+from energy_profiler.ir.program import Program
 from energy_profiler.ir.traced import Traced
 
 if TYPE_CHECKING:
@@ -48,3 +49,4 @@ class OpenedGraph(Struct, frozen=True):
     read: Callable[[Sequence[Input]], Graph]
     is_deployable: bool = False  # whether a device runs the file as it stands, unlike a PyTorch design
     saved: Traced | None = None  # what a graph file holds, which is already deployed
+    program: Callable[[Sequence[Input]], Program | None] | None = None  # of a TFLite file, at those inputs

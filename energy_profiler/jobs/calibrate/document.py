@@ -9,7 +9,7 @@ import tomlkit
 from msgspec.structs import asdict
 
 from energy_profiler.cost.models.board import MeasuredBoard
-from energy_profiler.hardware.build import SCHEMA
+from energy_profiler.hardware.build import SCHEMA, TFLM
 from energy_profiler.jobs.calibrate.boards import Fitted
 
 _SOURCE = "measured"
@@ -23,6 +23,8 @@ def with_fit(text: str, fitted: Fitted, citation: str) -> str:
     document.setdefault("schema", SCHEMA)
     document.setdefault("name", hardware.name)
     document["class"], document["dtype"] = hardware.device_class, hardware.dtype
+    if hardware.runs_tflm:
+        document["interpreter"] = TFLM
     if hardware.core:
         document["core"] = hardware.core
     document.setdefault("sources", {}).setdefault(_SOURCE, citation)

@@ -5,14 +5,22 @@ from pathlib import Path
 
 from energy_profiler.readers.opened import Declared, OpenedGraph
 from energy_profiler.readers.tflite.model import Model, Tensor, read_model
+from energy_profiler.readers.tflite.names import layer_names
+from energy_profiler.readers.tflite.program import program_of
 from energy_profiler.readers.tflite.translate import translate
+from energy_profiler.readers.tflite.validate import check_operator
 
 
 def open_tflite(path: Path) -> OpenedGraph:
     model = read_model(path)
+    for op in model.operators:
+        check_operator(model, op)
+    layers = layer_names(model)
     name = "batch" if _keeps_first_axis(model) else ""
     return OpenedGraph(
-        tuple(_declared(model.tensors[index], name) for index in model.inputs), partial(translate, model)
+        tuple(_declared(model.tensors[index], name) for index in model.inputs),
+        partial(translate, model, layers),
+        program=partial(program_of, model, layers),
     )
 
 

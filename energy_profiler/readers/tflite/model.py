@@ -1,4 +1,4 @@
-"""The main subgraph of a .tflite file, and the constants of the others, as plain, checked records."""
+"""The subgraphs of a .tflite file, as plain, checked records."""
 
 import mmap
 from math import prod
@@ -42,6 +42,8 @@ class Tensor(Struct, frozen=True):
     is_quantised: bool
     is_state: bool
     numbers: Numbers | None
+    kind: str  # the file's own type, where dtype is the nearest of ours
+    scales: int
 
     @property
     def is_index(self) -> bool:
@@ -55,14 +57,20 @@ class Operator(Struct, frozen=True):
     options: Any
 
 
-class Model(Struct, frozen=True):
+class Subgraph(Struct, frozen=True):
     tensors: list[Tensor]
     operators: list[Operator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+
+
+class Model(Subgraph, frozen=True):
+    """The main subgraph, with the rest of the file."""
+
+    others: list[Subgraph]
     signatures: int
-    subgraphs: int
-    inner: list[Tensor]  # the constants of the other subgraphs
+    file_bytes: int
+    offsets: tuple[int, ...]  # of an arena that was planned offline
 
 
 def checked(shape: Shape) -> Shape:
@@ -87,8 +95,14 @@ class _Reader:
         root = self._root
         if not root.SubgraphsLength():
             raise Damaged("it has no graph")
-        graph = root.Subgraphs(0)
         codes = [self._code(root.OperatorCodes(i)) for i in self._range(root.OperatorCodesLength())]
+        main, *others = (self._subgraph(root.Subgraphs(i), codes) for i in self._range(root.SubgraphsLength()))
+        if not main.outputs:
+            raise Damaged("its graph has no outputs")
+        parts = main.tensors, main.operators, main.inputs, main.outputs
+        return Model(*parts, others, root.SignatureDefsLength(), self._size, self._offsets())
+
+    def _subgraph(self, graph: Any, codes: list[str]) -> Subgraph:
         tensors = [self._tensor(graph.Tensors(i)) for i in self._range(graph.TensorsLength())]
         operators = [self._operator(graph.Operators(i), codes) for i in self._range(graph.OperatorsLength())]
         inputs = self._list(graph.Inputs, graph.InputsLength())
@@ -97,12 +111,14 @@ class _Reader:
         used += [index for op in operators for index in op.outputs]
         if not all(0 <= index < len(tensors) for index in (*inputs, *outputs, *used)):
             raise Damaged("it refers to a tensor that it lacks")
-        if not outputs:
-            raise Damaged("its graph has no outputs")
-        others = map(root.Subgraphs, self._range(root.SubgraphsLength())[1:])
-        inner = (other.Tensors(i) for other in others for i in self._range(other.TensorsLength()))
-        stored = [self._tensor(one) for one in inner if self._stored(one.Buffer()) is not None]
-        return Model(tensors, operators, inputs, outputs, root.SignatureDefsLength(), root.SubgraphsLength(), stored)
+        return Subgraph(tensors, operators, inputs, outputs)
+
+    def _offsets(self) -> tuple[int, ...]:
+        """They follow a version, a subgraph's number and their own count."""
+        for entry in map(self._root.Metadata, self._range(self._root.MetadataLength())):
+            if entry.Name() == b"OfflineMemoryAllocation" and (stored := self._stored(entry.Buffer())) is not None:
+                return tuple(stored.view("<i4")[3:][: len(self._range(len(stored) // 4))].tolist())
+        return ()
 
     def _range(self, length: int) -> range:
         self._entries_left -= length
@@ -146,7 +162,8 @@ class _Reader:
         kind = _TYPES[tensor.Type()].lower()
         dtype = "int8" if kind in _OPAQUE else kind.removeprefix("u")
         quantisation = tensor.Quantization()
-        is_quantised = bool(quantisation and quantisation.ScaleLength()) and "int" in dtype
+        scales = quantisation.ScaleLength() if quantisation else 0
+        is_quantised = bool(scales) and "int" in dtype
         index, elements = tensor.Buffer(), prod(shape)
         stored = self._stored(index)
         is_dense = stored is not None and kind not in _OPAQUE and not tensor.Sparsity()
@@ -168,6 +185,8 @@ class _Reader:
             is_quantised,
             bool(tensor.IsVariable()),
             numbers,
+            kind,
+            scales,
         )
 
     def _stored(self, index: int) -> Any:

@@ -13,18 +13,14 @@ from energy_profiler.readers.damage import Damaged, require
 from energy_profiler.readers.fed_weights import doubt_fed_weights
 from energy_profiler.readers.tflite.call import Call
 from energy_profiler.readers.tflite.model import Model, Operator, checked
-from energy_profiler.readers.tflite.names import layer_names
 from energy_profiler.readers.tflite.rules import RULES
 from energy_profiler.readers.tflite.sizes import SHAPE_RULES, output_numbers, output_shapes
-from energy_profiler.readers.tflite.validate import check_operator
 
 _RUN_SUBGRAPHS = ("WHILE", "IF", "CALL", "STABLEHLO", "REDUCE_WINDOW", "custom", "builtin")
 
 
-def translate(model: Model, inputs: Sequence[Input]) -> Graph:
-    for op in model.operators:
-        check_operator(model, op)
-    return _Translator(model).graph([one.shape for one in inputs])
+def translate(model: Model, layers: Sequence[str], inputs: Sequence[Input]) -> Graph:
+    return _Translator(model).graph(layers, [one.shape for one in inputs])
 
 
 class _Translator:
@@ -40,10 +36,10 @@ class _Translator:
         self._handles: dict[int, tuple[bytes, bytes]] = {}
         self._variables: dict[tuple[bytes, bytes], Value] = {}
 
-    def graph(self, shapes: Sequence[Shape]) -> Graph:
+    def graph(self, layers: Sequence[str], shapes: Sequence[Shape]) -> Graph:
         model, builder = self._model, self._builder
         inputs = [self._input(index, shape) for index, shape in zip(model.inputs, shapes, strict=True)]
-        for op, name in zip(model.operators, layer_names(model), strict=True):
+        for op, name in zip(model.operators, layers, strict=True):
             builder.layer, builder.layer_types[name] = name, op.name
             start = len(builder.nodes)
             try:
@@ -65,7 +61,8 @@ class _Translator:
     def _hold_unread_weights(self) -> None:
         """Weights take flash wherever the file keeps them: in a loop, another signature or a variable's first value."""
         read = {buffer for buffer, _ in self._buffers}
-        stored = (one for one in (*self._model.tensors, *self._model.inner) if one.buffer and not one.is_index)
+        graphs = (self._model, *self._model.others)
+        stored = (one for graph in graphs for one in graph.tensors if one.buffer and not one.is_index)
         unread = {one.buffer: tensor(one.shape, one.dtype, PARAMETER) for one in stored if one.buffer not in read}
         # The first value of a variable that the model writes is state, and no parameter.
         written = (value for value in self._variables.values() if self._builder.current(value) is not value)
@@ -80,7 +77,7 @@ class _Translator:
         """A subgraph that an operator runs is listed with that operator."""
         model, names = self._model, [op.name for op in self._model.operators]
         calls = any(name.startswith(_RUN_SUBGRAPHS) for name in names if name != "CALL_ONCE")
-        uncalled = 0 if calls else model.subgraphs - 1 - names.count("CALL_ONCE")
+        uncalled = 0 if calls else len(model.others) - names.count("CALL_ONCE")
         if (others := max(uncalled, model.signatures - 1)) > 0:
             self._builder.doubt(
                 Code.LEFT_OUT,

@@ -1,0 +1,1 @@
+"""What TensorFlow Lite Micro makes of a model."""

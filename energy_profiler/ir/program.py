@@ -1,0 +1,74 @@
+"""A model as TensorFlow Lite Micro runs it: a TFLite file's operators and tensors, without their weights.
+
+A Graph says what is computed. This says which kernels are called, so it keeps what a Graph drops: reshapes,
+conversions, variables and shape arithmetic. Names are those of TFLite's schema, and images are NHWC.
+"""
+
+from collections.abc import Iterator
+from math import prod
+
+from msgspec import Struct
+
+from energy_profiler.ir.graph import Shape
+
+CUSTOM = "custom "  # starts the name of an operator that is not a builtin
+
+
+class Tensor(Struct, frozen=True, gc=False):
+    index: int  # in its subgraph
+    shape: Shape
+    dtype: str  # in lower case, and as the file has it: "uint8" and "resource" too
+    is_constant: bool = False
+    is_variable: bool = False  # state that an operator such as SVDF keeps between inferences
+    scales: int = 0  # 0 if not quantised, 1 for the whole tensor, else one for each channel
+    numbers: tuple[int, ...] = ()  # of a short list of constant indices, such as axes or paddings
+
+    @property
+    def elements(self) -> int:
+        return prod(self.shape)
+
+
+class Operator(Struct, frozen=True, gc=False):
+    name: str  # such as "CONV_2D", or "custom ethos-u"
+    inputs: tuple[Tensor | None, ...]  # None is an optional operand that is left out
+    outputs: tuple[Tensor, ...]
+    layer: str = ""  # its row in a report. In another subgraph, that of the operator which calls it.
+    kernel: Shape = ()  # height and width, of a convolution or a pool
+    stride: Shape = ()
+    dilation: Shape = ()
+    padding: str = ""  # "SAME" or "VALID"
+    activation: str = "NONE"  # the fused one, such as "RELU6"
+    axis: int = 0  # of CONCATENATION, PACK, UNPACK and GATHER
+    is_time_major: bool = False  # of a recurrent layer
+    variable: str = ""  # the name that VAR_HANDLE looks up
+    calls: tuple[int, ...] = ()  # the subgraphs of CALL_ONCE, IF and WHILE
+
+    def operand(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+
+class Subgraph(Struct, frozen=True):
+    operators: tuple[Operator, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    idle: tuple[Tensor, ...] = ()  # those that nothing above names, such as an LSTM's intermediates
+
+    def tensors(self) -> list[Tensor]:
+        named = (one for op in self.operators for one in (*op.inputs, *op.outputs) if one)
+        by_index = {one.index: one for one in (*self.inputs, *self.outputs, *named, *self.idle)}
+        return [by_index[index] for index in sorted(by_index)]
+
+
+class Program(Struct, frozen=True):
+    subgraphs: tuple[Subgraph, ...]  # an inference runs the first
+    file_bytes: int
+    is_derived: bool = False  # from a design, as the converter would write it, and not read from a file
+    offsets: tuple[int, ...] = ()  # each tensor's place in the arena if the file plans it, as Vela's do; -1 if not
+
+    @property
+    def operators(self) -> tuple[Operator, ...]:
+        """Those of one inference, in order."""
+        return self.subgraphs[0].operators
+
+    def all_operators(self) -> Iterator[Operator]:
+        return (op for subgraph in self.subgraphs for op in subgraph.operators)
