@@ -96,7 +96,22 @@ class Spec(Struct, frozen=True):
     @property
     def variants(self) -> list[Changes]:
         """The unchanged model, each what-if alone, and all together."""
-        return variants(_several(self.what_if), _several(self.dtype), bit_settings(self.bits))
+        crossed = (variants(_several(self.what_if), _several(self.dtype), bits) for bits in self._widths or [()])
+        return list(dict.fromkeys(changes for each in crossed for changes in each))
+
+    @property
+    def rows(self) -> list[Changes]:
+        """The unchanged model, then only the changes that were asked for, in their order."""
+        dtypes = (combined((), dtype) for dtype in _several(self.dtype))
+        return list(dict.fromkeys([(), *map(combined, _several(self.what_if)), *dtypes, *self._widths]))
+
+    @property
+    def _widths(self) -> list[Changes]:
+        """A setting for all layers would undo those before it, so it starts another variant."""
+        found: list[Changes] = []
+        for setting in bit_settings(self.bits):
+            found.append((*(found.pop() if found and "=" in setting else ()), setting))
+        return found
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import ModelOptions, OutputOptions
 from energy_profiler.cli.streams import progress, say, say_each, stdout_to_stderr
 from energy_profiler.errors import ProfileError
+from energy_profiler.report.metrics import METRICS
 from energy_profiler.spec import parse_spec
 
 
@@ -22,7 +23,7 @@ class BudgetOptions:
         Option(
             "--max",
             metavar="METRIC=LIMIT",
-            help="A limit on energy, compute_energy, latency, size, flash, ram, macs, mul or params: "
+            help=f"A limit on any of {', '.join(METRICS)}: "
             "absolute (150uJ) or against the baseline (+5%). Repeat it for several.",
         ),
     ] = None

@@ -8,11 +8,20 @@ import typer
 from msgspec.structs import replace
 
 from energy_profiler.cli.destination import Destination
-from energy_profiler.cli.options import DecisionOptions, ModelOptions, OutputOptions, RowOptions, Verify
+from energy_profiler.cli.options import (
+    DecisionOptions,
+    EachModelOptions,
+    ModelOptions,
+    OutputOptions,
+    RowOptions,
+    TableOptions,
+    Verify,
+)
 from energy_profiler.cli.streams import say_each, stdout_to_stderr
 from energy_profiler.errors import ProfileError
 from energy_profiler.jobs.compare import Comparison
 from energy_profiler.jobs.graphs import graph_file
+from energy_profiler.jobs.paper_table import PaperTable
 from energy_profiler.render import cautions, render
 from energy_profiler.spec import parse_spec
 
@@ -74,30 +83,39 @@ def profile(
 
 def compare(
     models: Annotated[list[str], typer.Argument(metavar="MODEL", hidden=True)],
-    options: ModelOptions,
+    options: EachModelOptions,
     output: OutputOptions,
     rows: RowOptions,
+    table: TableOptions,
     decisions: DecisionOptions,
     verify: Verify = False,
 ) -> None:
     """Set models side by side, with the saving against the first.
 
     A MODEL may be a glob. It may be a saved JSON report; the layers that changed most are then shown.
-    Otherwise, layers are listed when --depth or --top asks for them.
+    Otherwise, layers are listed when --depth or --top asks for them. Give --arch once, or once for each
+    file of weights. --input SHAPE@MODEL is for that model alone.
 
     \b
     Examples:
       energy-profile compare zoo:cnnlight zoo:addlight --hw 45nm --hw cc1010
       energy-profile compare model.pt --what-if adder --dtype int8
       energy-profile compare main.json new.pt
-      energy-profile compare old.pt new.pt --input 1x3x96x96 -o table.tex
+      energy-profile compare old.pt new.pt --columns mul,add,size -o table.tex
     """
-    spec = parse_spec(options, verify=verify)
+    spec = parse_spec(options, verify=verify, arch=None, inputs=None)  # these two are shared out among the models
     if any(re.search(r"[*?]", model) for model in models):
         from energy_profiler.jobs.sweep.candidates import matches
 
         models = [name for model in models for name in matches(model, Path())]
-    comparison = Comparison(models, spec, spec.variants)
+    own = options.get("arch", ()), options.get("input", ())
+    if table != TableOptions():
+        if verify or rows != RowOptions() or decisions != DecisionOptions():
+            raise ProfileError(
+                "a table for a paper has only totals; leave out --depth, --top, --battery, --link and --verify"
+            )
+        return _table(Comparison(models, spec, spec.rows, *own), output, table)
+    comparison = Comparison(models, spec, spec.variants, *own)
     if not comparison.has_several:
         raise ProfileError("compare needs two models or a --what-if, as in: energy-profile compare old.pt new.pt")
     _report(comparison, output, rows, decisions)
@@ -126,8 +144,18 @@ def hardware(
     destination.show(subject)
 
 
+def _table(job: Comparison, output: OutputOptions, options: TableOptions) -> None:
+    destination = Destination(output.file, output.format, filter(None, [*job.paths, options.accuracy]))
+    table = PaperTable(options.columns or (), options.labels or (), options.accuracy, options.caption)
+    with stdout_to_stderr():
+        reports = job.reports()
+    destination.show(table.subject(reports))
+    if destination.format != "table" or not destination.is_stdout:
+        say_each(cautions(reports), "warning: ")
+
+
 def _report(job: Comparison, output: OutputOptions, rows: RowOptions, decisions: DecisionOptions) -> None:
-    destination = Destination(output.file, output.format, [*job.models, *job.spec.paths])
+    destination = Destination(output.file, output.format, job.paths)
     with stdout_to_stderr():
         reports = decisions.answer(job.reports())
     layout = {"compare": len(reports) > len(job.spec.targets), "changes": bool(job.saved), **vars(rows)}

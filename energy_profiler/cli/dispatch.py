@@ -10,6 +10,7 @@ import typer
 from energy_profiler.cli import commands
 from energy_profiler.cli.calibrate import calibrate
 from energy_profiler.cli.check import check
+from energy_profiler.cli.command import Command
 from energy_profiler.cli.options import with_option_groups
 from energy_profiler.cli.paper import paper
 from energy_profiler.cli.streams import say
@@ -37,7 +38,7 @@ def run(args: Sequence[str]) -> int:
         name, command, epilog, args = _PROGRAM, commands.profile, _command_list(), args or ["--help"]
     # profile explains a second MODEL better than typer would.
     settings = {"help_option_names": ["-h", "--help"], "allow_extra_args": command is commands.profile}
-    app.command(epilog=epilog, context_settings=settings)(with_option_groups(command))
+    app.command(cls=Command, epilog=epilog, context_settings=settings)(with_option_groups(command))
     try:
         if command is commands.profile and not os.path.exists(args[0]):  # noqa: PTH110
             _refuse_near_miss(args[0])

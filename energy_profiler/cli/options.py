@@ -10,18 +10,22 @@ from typer import Option
 
 from energy_profiler.errors import ProfileError
 from energy_profiler.render.formats import FORMATS
+from energy_profiler.render.views.table_layout import COLUMNS
 from energy_profiler.report import Report
 from energy_profiler.report.battery import read_duty, with_battery_life
 from energy_profiler.report.link import read_link, with_sending
 from energy_profiler.spec import OPTIONS
 
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
+_MODEL, _TABLE, _DECISIONS = "Model and target", "Table for a paper (any of these gives one)", "Battery and radio"
 
 Verify = Annotated[
     bool, Option("--verify", help="Recount with fvcore, which runs the model, and explain each difference.")
 ]
 _FLAGS: dict[str, Any] = {
-    option.key: Annotated[option.type | None, Option(option.flag, metavar=option.metavar, help=option.help)]
+    option.key: Annotated[
+        option.type | None, Option(option.flag, metavar=option.metavar, help=option.help, rich_help_panel=_MODEL)
+    ]
     for option in OPTIONS.values()
 }
 Trust = Annotated[bool, Option("--trust", help=OPTIONS["trust"].help)]
@@ -36,6 +40,42 @@ class ModelOptions(dict[str, Any]):
 
     def __init__(self, **values: Any) -> None:
         super().__init__({key: value for key, value in values.items() if value})
+
+
+class EachModelOptions(ModelOptions):
+    """The same, with an ``arch`` that may be repeated."""
+
+    __signature__ = inspect.Signature(
+        [
+            each.replace(annotation=Annotated[list[str] | None, *each.annotation.__metadata__])
+            if key == "arch"
+            else each
+            for key, each in ModelOptions.__signature__.parameters.items()
+        ]
+    )
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    columns: Annotated[
+        list[str] | None,
+        Option("--columns", metavar="A,B,...", rich_help_panel=_TABLE, help=f"Any of {', '.join(COLUMNS)}."),
+    ] = None
+    labels: Annotated[
+        list[str] | None, Option("--label", metavar="TEXT", rich_help_panel=_TABLE, help="One for each row, in order.")
+    ] = None
+    accuracy: Annotated[
+        str | None,
+        Option(
+            "--accuracy",
+            metavar="FILE.csv",
+            rich_help_panel=_TABLE,
+            help="Columns label (or model and what_if) and accuracy.",
+        ),
+    ] = None
+    caption: Annotated[str | None, Option("--caption", metavar="TEXT", rich_help_panel=_TABLE, help="Plain text.")] = (
+        None
+    )
 
 
 @dataclass(frozen=True)
@@ -69,23 +109,48 @@ class DecisionOptions:
 
     battery: Annotated[
         str | None,
-        Option("--battery", metavar="CAPACITY", help="Give the life of 2000mAh@3.7V or 7.4Wh. Needs --rate."),
+        Option(
+            "--battery",
+            metavar="CAPACITY",
+            rich_help_panel=_DECISIONS,
+            help="Give the life of 2000mAh@3.7V or 7.4Wh. Needs --rate.",
+        ),
     ] = None
     rate: Annotated[
-        str | None, Option("--rate", metavar="RATE", help="How often it runs: 2Hz, 6/min, or a period such as 10s.")
+        str | None,
+        Option(
+            "--rate",
+            metavar="RATE",
+            rich_help_panel=_DECISIONS,
+            help="How often it runs: 2Hz, 6/min, or a period such as 10s.",
+        ),
     ] = None
     sleep: Annotated[
         str | None,
         Option(
-            "--sleep", metavar="POWER", help="The draw between inferences: 10uW or 3uA@3.3V.  [default: the target's]"
+            "--sleep",
+            metavar="POWER",
+            rich_help_panel=_DECISIONS,
+            help="The draw between inferences: 10uW or 3uA@3.3V.  [default: the target's]",
         ),
     ] = None
     link: Annotated[
         str | None,
-        Option("--link", metavar="LINK", help="Compare with sending the input: lora, ble, wifi or 250kbps@30mW."),
+        Option(
+            "--link",
+            metavar="LINK",
+            rich_help_panel=_DECISIONS,
+            help="Compare with sending the input: lora, ble, wifi or 250kbps@30mW.",
+        ),
     ] = None
     payload: Annotated[
-        str | None, Option("--payload", metavar="SIZE", help="What would be sent.  [default: the raw input]")
+        str | None,
+        Option(
+            "--payload",
+            metavar="SIZE",
+            rich_help_panel=_DECISIONS,
+            help="What would be sent.  [default: the raw input]",
+        ),
     ] = None
 
     def __post_init__(self) -> None:
@@ -112,7 +177,7 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     groups: dict[str, Any] = {}
     parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():
-        if parameter.annotation is ModelOptions or dataclasses.is_dataclass(parameter.annotation):
+        if parameter.annotation in (ModelOptions, EachModelOptions) or dataclasses.is_dataclass(parameter.annotation):
             groups[parameter.name] = parameter.annotation
             parameters += inspect.signature(groups[parameter.name]).parameters.values()
         else:

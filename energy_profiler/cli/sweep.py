@@ -23,6 +23,12 @@ def sweep(
         str | None,
         Option("--accuracy", metavar="FILE.csv", help="Columns model and accuracy, and optionally input and what_if."),
     ] = None,
+    rank: Annotated[
+        str | None,
+        Option(
+            "--rank", metavar="METRIC", help="The cost to rank on, such as compute_energy or bops.  [default: energy]"
+        ),
+    ] = None,
     workers: Annotated[
         int | None,
         Option("--workers", metavar="N", min=0, help="Worker processes; 0 uses none.  [default: one a core]"),
@@ -57,7 +63,7 @@ def sweep(
     if workers is None and scheduler is None:
         workers = cores()
     with stdout_to_stderr(), _sigterm_as_ctrl_c() as received:
-        rows, interrupted = run_sweep([(name, name) for name in names], plan, accuracy, scheduler, workers)
+        rows, interrupted = run_sweep([(name, name) for name in names], plan, accuracy, scheduler, workers, rank)
     stopped = typer.Exit(128 + (signal.SIGTERM if received else signal.SIGINT))
     # An earlier result in the output file is worth more than a sweep with no figures.
     if all(row["error"] for row in rows):

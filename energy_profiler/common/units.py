@@ -1,6 +1,6 @@
 """Quantities as people read them. A figure that is None shows as a dash, never as 0."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 DASH = "—"
@@ -94,3 +94,25 @@ def duration(value: float | None) -> str:
         if value is not None and value >= 2 * length:
             return f"{_three_figures(value / length)} {name}"
     return seconds(value)
+
+
+def in_one_unit(values: Sequence[float | None], quantity: str) -> tuple[str, list[str]]:
+    """A column's unit, and its numbers with the same decimals: three figures of the smallest, where there is room."""
+    symbol = {"joule": "J", "second": "s"}.get(quantity, "")
+    if quantity == "byte":
+        scales = {1024.0**power: name for power, name in enumerate(_BYTE_UNITS)}
+    else:
+        powers = range(-15 if symbol else 0, 1 if symbol else 16, 3)
+        scales = {10.0**power: _SI_PREFIXES[power] + symbol for power in powers}
+    sizes = [value for value in values if value] or [1]
+    least = max(min(sizes), max(sizes) / 1000)  # so that one tiny figure does not make the others long
+    scale = max((scale for scale in scales if scale <= least), default=min(scales))
+    is_whole = scale == 1 and not symbol and all(size == int(size) for size in sizes)
+    decimals = 0 if is_whole else max(0, min(3, 2 - int(f"{min(sizes) / scale:.2e}".partition("e")[2])))
+
+    def text(value: float | None) -> str:
+        if not value:
+            return DASH if value is None else "0"
+        return f"{value / scale:,.{decimals}f}" if round(value / scale, decimals) else f"<{10**-decimals:g}"
+
+    return scales[scale], list(map(text, values))

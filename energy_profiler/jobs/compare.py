@@ -1,5 +1,6 @@
 """Models and saved reports side by side. The ``profile`` command is the case of one."""
 
+import re
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
@@ -10,7 +11,9 @@ from energy_profiler.api import profile_spec
 from energy_profiler.cost.target import Hardware
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import load_hardware
+from energy_profiler.ir.inputs import Input, parse_input
 from energy_profiler.passes.what_if import Changes
+from energy_profiler.readers import is_library
 from energy_profiler.render.text import printable
 from energy_profiler.render.views.headline import inputs_text
 from energy_profiler.report import Report
@@ -21,13 +24,30 @@ from energy_profiler.spec import Spec
 class Comparison:
     """Saved reports are read at once, so that the targets are known before any model is opened."""
 
-    def __init__(self, models: Sequence[str], spec: Spec, variants: Sequence[Changes]) -> None:
+    def __init__(
+        self,
+        models: Sequence[str],
+        spec: Spec,
+        variants: Sequence[Changes],
+        archs: Sequence[str] = (),
+        inputs: Sequence[str] = (),
+    ) -> None:
+        """``archs`` and ``inputs`` are as typed, and shared out among the models."""
         self.saved = {model: load_reports(model) for model in models if is_saved_report(model)}
         if self.saved and (any(variants) or spec.verify or spec.labels):
             raise ProfileError("a saved report cannot be changed or recounted; give the model itself")
         # A model beside a saved report is profiled on its targets, unless the user says otherwise.
         like = [report.hardware for report in next(iter(self.saved.values()), ())]
         self.models, self.spec, self.variants = models, replace(spec, hw=spec.hw or like), variants
+        own = zip(models, _share_archs(models, archs), _share_inputs(models, inputs), strict=True)
+        self.specs = [
+            replace(self.spec, model=model, arch=arch or spec.arch, inputs=shapes or spec.inputs)
+            for model, arch, shapes in own
+        ]
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for spec in self.specs for path in spec.paths]
 
     @property
     def has_several(self) -> bool:
@@ -37,13 +57,49 @@ class Comparison:
 
     def reports(self) -> list[Report]:
         reports = []
-        for model in self.models:
-            if model in self.saved:
-                reports += _select(model, self.saved[model], self.spec.targets)
+        for spec in self.specs:
+            if spec.model in self.saved:
+                reports += _select(spec.model, self.saved[spec.model], spec.targets)
             else:
-                reports += profile_spec(replace(self.spec, model=model), self.variants, load_apart(self.spec))
+                reports += profile_spec(spec, self.variants, load_apart(spec))
         # A file's name need not be valid Unicode.
         return [replace(each, model=printable(each.model), hardware=printable(each.hardware)) for each in reports]
+
+
+def _share_archs(models: Sequence[str], archs: Sequence[str]) -> list[str | None]:
+    """One for all the files of weights, or one for each in order, where ``-`` is none."""
+    takers = [index for index, model in enumerate(models) if _may_need_arch(model)]
+    if len(set(archs)) == 1 and len(archs) != len(takers):
+        takers = takers or list(range(len(models)))  # whose readers will say that it is of no use
+        archs = [archs[0]] * len(takers)
+    if archs and len(archs) != len(takers):
+        files = ", ".join(models[index] for index in takers) or "there is none"
+        raise ProfileError(
+            f"--arch was given {len(archs)} times; give one for all, or one for each file of weights in order "
+            f"({files}), with --arch - for a file that needs none"
+        )
+    given = {index: arch for index, arch in zip(takers, archs, strict=False) if arch != "-"}
+    return [given.get(index) for index in range(len(models))]
+
+
+def _may_need_arch(model: str) -> bool:
+    holds_its_own = re.search(r"\.(onnx|tflite|pt2|graph|json|py(:.*)?)$", model, re.IGNORECASE)
+    return not (holds_its_own or is_library(model) or Path(model).is_dir())
+
+
+def _share_inputs(models: Sequence[str], inputs: Sequence[str]) -> list[tuple[Input, ...]]:
+    """``SHAPE@MODEL`` is for that model alone, and the rest are for the models that have none of their own."""
+    by_model: dict[Path | None, list[Input]] = {}
+    for text in inputs:
+        shape, owner = (
+            found.groups() if (found := re.fullmatch(r"((?:[^=@]*=)?[^=@]*\d[^=@]*)@(.+)", text)) else (text, "")
+        )
+        if owner and Path(owner) not in map(Path, models):
+            raise ProfileError(
+                f"--input {text} names no model of this comparison; end it in @ and one of {', '.join(models)}"
+            )
+        by_model.setdefault(Path(owner) if owner else None, []).append(parse_input(shape))
+    return [tuple(by_model.get(Path(model)) or by_model.get(None, ())) for model in models]
 
 
 def load_apart(spec: Spec) -> list[Hardware]:

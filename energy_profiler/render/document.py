@@ -1,6 +1,6 @@
 """What to show, free of any format. Layouts build a Document; backends escape it and write it out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from msgspec import Struct
@@ -22,7 +22,15 @@ class Share(Struct, frozen=True):
     of_largest: float  # the bar's length, from 0 to 1
 
 
-Cell = str | Count | Share
+class Marked(Struct, frozen=True):
+    """Text with the letters of its footnotes."""
+
+    text: str
+    marks: str
+    leads: bool = False  # the marks come first, as they must for a column's digits to line up
+
+
+Cell = str | Count | Share | Marked
 
 
 class Column(Struct, frozen=True):
@@ -60,6 +68,14 @@ class Remark(Struct, frozen=True):
 class Notes(Struct, frozen=True):
     title: str
     items: Sequence[str]
+
+
+class Captioned(Struct, frozen=True):
+    """A table that stands alone, as in a paper."""
+
+    caption: str
+    table: Table
+    notes: Sequence[str | Marked]
 
 
 class Axis(Struct, frozen=True):
@@ -141,13 +157,22 @@ class Tree(Struct, frozen=True):
 
 Chart = Scatter | Bars | Steps
 TextBlock = Heading | Facts | Table | Remark | Notes
-Block = TextBlock | Chart | Tiles | Tree
+Block = TextBlock | Chart | Tiles | Tree | Captioned
 Document = list[Block]
+
+
+def plain_blocks(document: Document) -> Iterator[TextBlock | Chart | Tiles | Tree]:
+    """For formats that have no captions or footnotes of their own."""
+    for block in document:
+        if isinstance(block, Captioned):
+            yield from (Heading(block.caption), block.table, Notes("Notes", list(map(cell_text, block.notes))))
+        else:
+            yield block
 
 
 def text_blocks(document: Document) -> list[TextBlock]:
     """All that a text format shows."""
-    return [block for block in document if isinstance(block, TextBlock)]
+    return [block for block in plain_blocks(document) if isinstance(block, TextBlock)]
 
 
 def charts(document: Document) -> list[Chart]:
@@ -159,6 +184,8 @@ def no_charts() -> NoReturn:
 
 
 def cell_text(cell: Cell) -> str:
+    if isinstance(cell, Marked):
+        return f"({cell.marks}) {cell.text}" if cell.leads else f"{cell.text} ({cell.marks})"
     if isinstance(cell, Count):
         return units.count(cell.value)
     return units.percent(cell.fraction) if isinstance(cell, Share) else cell

@@ -68,10 +68,13 @@ def contests(rows: Sequence[Row]) -> list[Contest]:
     for row in rows:
         if not row["error"]:
             targets.setdefault(row["hardware"], []).append(row)
-    return [
-        Contest(target, group, next(c for c in ("energy_j", "latency_s", "flops") if group[0][c] is not None), merit)
-        for target, group in targets.items()
-    ]
+    return [Contest(target, group, _cost(group), merit) for target, group in targets.items()]
+
+
+def _cost(rows: Sequence[Row]) -> str:
+    """The column that the user ranks on, or else the best that the target gives."""
+    wanted = (rows[0].get("rank"), "energy_j", "latency_s", "flops")
+    return next(column for column in wanted if column and all(row[column] is not None for row in rows))
 
 
 def mark_fronts(rows: Sequence[Row]) -> None:

@@ -1,7 +1,8 @@
-"""The accuracy that the user measured, matched to a sweep's rows. It is never predicted."""
+"""The accuracy that the user measured, matched to the rows of a sweep or a table. It is never predicted."""
 
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from energy_profiler.common.csv_table import BLANK, read_table
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.inputs import as_inputs, parse_input
 from energy_profiler.passes.what_if import combined
+from energy_profiler.passes.widths import bit_settings, is_bit_setting
 from energy_profiler.readers import beside, is_library
 from energy_profiler.report.pareto import Row
 
@@ -39,10 +41,10 @@ class Accuracies:
         elif given is not None:
             raise ProfileError("cannot read the accuracy; give a CSV file, or a mapping from model to accuracy")
         entries = [entry for entry in entries if str(entry.value).lower() not in BLANK]
-        in_percent = any("%" in str(entry.value) for entry in entries)
+        self.in_percent = any("%" in str(entry.value) for entry in entries)
         for entry in entries:
             try:
-                self._add(entry, several_sizes, in_percent)
+                self._add(entry, several_sizes)
             except ProfileError as error:
                 raise ProfileError(f"{entry.place}: {error}") from None
         if given is not None and not entries:
@@ -53,7 +55,8 @@ class Accuracies:
         if known and names and known.isdisjoint(spelling for name in names for spelling in self._spellings(name)):
             raise ProfileError(f"the accuracy names none of the models; name them as the sweep does, as in {names[0]}")
 
-    def of(self, row: Row) -> float | None:
+    def of(self, row: Row, label: str = "") -> float | None:
+        """A label names the row whatever its what-ifs are, and comes before the model's name."""
         if not self._values:
             return None
         # A scalar or an empty tensor has no shape that could be typed.
@@ -62,37 +65,56 @@ class Accuracies:
         except ProfileError:
             shapes = ()
         changes = tuple(filter(None, row["what_if"].split("+")))
-        keys = ((model, size, changes) for model in self._spellings(row["model"]) for size in (shapes, ()))
+        names = [(_normal(label), changes), (_normal(label), ())] if label not in ("", row["model"]) else []
+        names += [(model, changes) for model in self._spellings(row["model"])]
+        keys = ((name, size, what_if) for name, what_if in names for size in (shapes, ()))
         return next((self._values[key] for key in keys if key in self._values), None)
 
     def _spellings(self, name: str) -> list[str]:
         """A file may be named from the working directory, or from the folder of the CSV file."""
         return [_normal(name)] if is_library(name) else [_normal(name), _normal(os.path.relpath(name, self._folder))]
 
-    def _add(self, entry: _Entry, several_sizes: bool, in_percent: bool) -> None:
+    def _add(self, entry: _Entry, several_sizes: bool) -> None:
         if not entry.model:
             raise ProfileError("its model is empty; fill it in or remove the row")
         shapes = _shapes(entry.size)
         if several_sizes and not shapes:
             raise ProfileError("accuracy depends on the input size, and the sweep has several; give each its input")
-        changes = () if str(entry.what_if or "").lower() in BLANK else combined(entry.what_if)
+        changes = _changes(entry.what_if)
         value = _number(entry.value)
-        if in_percent and 0 < value <= 1 and "%" not in str(entry.value):
+        if self.in_percent and 0 < value <= 1 and "%" not in str(entry.value):
             raise ProfileError(f"accuracy is {entry.value!r} where others are percentages; write them all alike")
         if self._values.setdefault((_normal(entry.model), shapes, changes), value) != value:
             raise ProfileError(f"{entry.model} has another accuracy already; keep one, or add its input or what_if")
 
 
 def _from_file(path: Path) -> Iterator[_Entry]:
-    table = read_table(path, ("model", "accuracy"), ("input", "what_if"), "model,accuracy")
+    optional = ("input", "what_if", "bits")
+    try:
+        table = read_table(path, ("model", "accuracy"), optional, "model,accuracy")
+    except ProfileError as error:
+        try:
+            table = read_table(path, ("label", "accuracy"), optional, "label,accuracy")
+        except ProfileError as other:
+            raise other if "has no header" in str(error) and "has no header" not in str(other) else error from None
     for place, row in table.rows:
-        yield _Entry(place, row.get("model", ""), row.get("input"), row.get("what_if"), row.get("accuracy", ""))
+        name, changes = row.get("model") or row.get("label", ""), [row.get("what_if", ""), row.get("bits", "")]
+        yield _Entry(place, name, row.get("input"), changes, row.get("accuracy", ""))
 
 
 def _from_mapping(given: Mapping[Any, Any]) -> Iterator[_Entry]:
     for key, value in given.items():
         model, size, what_if, *_ = (*(key if isinstance(key, tuple) else (key,)), None, None)
         yield _Entry(f"the accuracy of {key!r}", str(model), size, what_if, value)
+
+
+def _changes(given: Any) -> tuple[str, ...]:
+    """As a report lists them: what-ifs and a dtype, then ``--bits`` settings in their order."""
+    texts = given if isinstance(given, list | tuple) else [given or ""]
+    parts = [part.strip() for text in texts for part in re.split("[+,]", str(text))]
+    parts = [part for part in parts if part.lower() not in BLANK]
+    bits = [part for part in parts if is_bit_setting(part.lower())]
+    return combined([part for part in parts if part not in bits]) + bit_settings(bits)
 
 
 def _normal(name: str) -> str:

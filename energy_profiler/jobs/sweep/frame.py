@@ -20,6 +20,7 @@ def sweep(
     what_if: Sequence[str] | str = (),
     dtype: Sequence[str] | str = (),
     accuracy: Any = None,
+    rank: str | None = None,
     executor: Any = None,
     workers: int | None = None,
     **options: Any,
@@ -33,6 +34,7 @@ def sweep(
         what_if: Each is tried alone, then all together, beside the unchanged model.
         dtype: Likewise, ``float16`` or ``int8``.
         accuracy: A CSV file, or a mapping from ``model``, ``(model, input)`` or ``(model, input, what_if)``.
+        rank: The cost on which rows compete, such as ``compute_energy``. By default, total energy.
         executor: Any ``concurrent.futures.Executor``, a Dask ``Client``, or the address of a Dask scheduler.
         workers: How many processes to use, with 0 for none; or how many the executor has.
         options: Other keywords of ``profile``, such as ``arch`` and ``trust``, for every model.
@@ -44,7 +46,7 @@ def sweep(
     from energy_profiler.report.pareto import COLUMNS
 
     plan = make_plan(Spec(None, hw, inputs, what_if=what_if, dtype=dtype, **options))
-    rows, interrupted = run_sweep(models, plan, accuracy, executor, workers)
+    rows, interrupted = run_sweep(models, plan, accuracy, executor, workers, rank)
     if interrupted:
         warnings.warn("the sweep was interrupted; these are the rows that had finished", stacklevel=2)
     # Typed from the start, or one failure would turn exact counts into floats.
@@ -52,6 +54,7 @@ def sweep(
     dtypes["pareto"] = bool
     frame = pandas.DataFrame({key: pandas.Series([row[key] for row in rows], dtype=dtypes[key]) for key in COLUMNS})
     frame.attrs = {"interrupted": interrupted, "cautions": cautions(rows, interrupted)}
+    frame.attrs["rank"] = rows[0]["rank"] if rows else None
     return frame
 
 
@@ -62,7 +65,8 @@ def plot_sweep(frame: "pandas.DataFrame") -> "Figure":
     from energy_profiler.report.pareto import mark_fronts
 
     records = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    rows = [{str(key): value for key, value in record.items()} | {"pareto": False} for record in records]
+    afresh = {"pareto": False, "rank": frame.attrs.get("rank")}
+    rows = [{str(key): value for key, value in record.items()} | afresh for record in records]
     mark_fronts(rows)
     if all(row["error"] for row in rows):
         raise ProfileError("the sweep has no figures to plot; see its error column")

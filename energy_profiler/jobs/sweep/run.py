@@ -15,6 +15,8 @@ from energy_profiler.jobs.sweep.accuracy import Accuracies
 from energy_profiler.jobs.sweep.candidates import Candidate, candidates, sizes
 from energy_profiler.jobs.sweep.schedule import schedule
 from energy_profiler.jobs.sweep.task import Finished, Plan, Task, reason
+from energy_profiler.report.limits import metric_name
+from energy_profiler.report.metrics import METRICS
 from energy_profiler.report.pareto import Row, mark_fronts
 from energy_profiler.spec import Spec
 
@@ -25,10 +27,13 @@ def make_plan(spec: Spec, keeps_reports: bool = False) -> Plan:
     return Plan(replace(spec, inputs=None, hw=(), what_if=(), dtype=()), *crossed, str(Path.cwd()), keeps_reports)
 
 
-def run_sweep(models: Any, plan: Plan, accuracy: Any, executor: Any, workers: int | None) -> tuple[list[Row], bool]:
+def run_sweep(
+    models: Any, plan: Plan, accuracy: Any, executor: Any, workers: int | None, rank: str | None = None
+) -> tuple[list[Row], bool]:
     """The rows, and whether Ctrl-C cut them short."""
     if workers is not None and workers < 0:
         raise ProfileError(f"workers is {workers}; give 0 to stay in this process, or more")
+    cost = None if rank is None else METRICS[metric_name(rank)].field
     accuracies = Accuracies(accuracy, len(plan.sizes) > 1)
     named, total = candidates(models)
     if isinstance(named, list):
@@ -45,7 +50,7 @@ def run_sweep(models: Any, plan: Plan, accuracy: Any, executor: Any, workers: in
         interrupted = True
     rows = [row for _, rows in sorted(finished, key=lambda each: each[0]) for row in rows]
     for row in rows:
-        row["accuracy"] = accuracies.of(row)
+        row.update(accuracy=accuracies.of(row), rank=cost)
     mark_fronts(rows)
     return rows, interrupted
 

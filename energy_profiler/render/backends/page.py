@@ -6,14 +6,25 @@ from importlib import resources
 
 from energy_profiler.render.backends import html_text
 from energy_profiler.render.backends.html_text import cell, content, escape
-from energy_profiler.render.document import Block, Branch, Chart, Column, Document, Heading, Tiles, Tree
+from energy_profiler.render.document import (
+    Branch,
+    Chart,
+    Column,
+    Document,
+    Heading,
+    TextBlock,
+    Tiles,
+    Tree,
+    plain_blocks,
+)
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 
 def write(document: Document) -> str:
-    heading = next((block for block in document if isinstance(block, Heading)), None)
-    body = "\n".join(_block(block, level=1 if block is heading else 2) for block in document)
+    blocks = list(plain_blocks(document))
+    heading = next((block for block in blocks if isinstance(block, Heading)), None)
+    body = "\n".join(_block(block, level=1 if block is heading else 2) for block in blocks)
     script = f"<script>\n{_asset('tree.js')}</script>\n" if any(isinstance(block, Tree) for block in document) else ""
     return f"""<!DOCTYPE html>
 <html lang="en">
@@ -40,7 +51,7 @@ def _asset(name: str) -> str:
     return (resources.files(__package__) / name).read_text("utf-8")
 
 
-def _block(block: Block, level: int) -> str:
+def _block(block: TextBlock | Chart | Tiles | Tree, level: int) -> str:
     if isinstance(block, Chart):
         return _figure(block)
     if isinstance(block, Tiles):

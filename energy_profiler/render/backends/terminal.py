@@ -26,7 +26,7 @@ from energy_profiler.render.text import printable
 
 _BAR_WIDTH = 8
 _EIGHTHS = " ▏▎▍▌▋▊▉"
-_TO_ASCII = str.maketrans({"µ": "u", "—": "-", "×": "x", "─": "-", "█": "#"} | dict.fromkeys(_EIGHTHS, " "))
+_TO_ASCII = str.maketrans({"µ": "u", "—": "-", "×": "x", "≤": "<=", "─": "-", "█": "#"} | dict.fromkeys(_EIGHTHS, " "))
 _SPACE_AFTER_NUMBER = re.compile(r"(?<=\d) (?=\w)")
 
 

@@ -98,7 +98,7 @@ def _changes(first: Report, report: Report, label: str, depth: int | None, top: 
     ]
 
 
-def _are_what_ifs(models: Sequence[Report]) -> bool:
+def are_what_ifs(models: Sequence[Report]) -> bool:
     """Whether they are one model at one input, each with other changes."""
     subjects = {(report.model, headline.inputs_text(report)) for report in models}
     return len(subjects) == 1 and len({report.what_if for report in models}) == len(models)
@@ -109,7 +109,7 @@ def _what_if(report: Report) -> str:
 
 
 def _title(models: Sequence[Report]) -> str:
-    if _are_what_ifs(models):
+    if are_what_ifs(models):
         return f"{models[0].model}: {' vs '.join(map(_what_if, models))}"
     return " vs ".join(report.title for report in models)
 
@@ -119,7 +119,7 @@ def _first(labels: Sequence[str]) -> str:
 
 
 def _labels(models: Sequence[Report]) -> list[str]:
-    if _are_what_ifs(models):
+    if are_what_ifs(models):
         return list(map(_what_if, models))
     names = [report.title for report in models]
     if len(set(names)) == len(names) and max(map(len, names)) <= _LONGEST_LABEL:
@@ -136,7 +136,7 @@ def _doubt_facts(groups: Sequence[Sequence[Report]], labels: Sequence[str]) -> l
 
 def _model_facts(models: Sequence[Report], labels: Sequence[str]) -> list[Fact]:
     facts = []
-    shared = _are_what_ifs(models)
+    shared = are_what_ifs(models)
     alike = len({(headline.inputs_text(report), report.architecture) for report in models}) == 1
     shared = shared or (alike and list(labels) == [report.title for report in models])
     for label, report in [(models[0].model, models[0])] if shared else zip(labels, models, strict=True):

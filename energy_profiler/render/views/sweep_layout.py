@@ -23,16 +23,19 @@ from energy_profiler.render.document import (
 )
 from energy_profiler.render.formats import Subject
 from energy_profiler.report import SCHEMA
-from energy_profiler.report.metrics import TERMS
+from energy_profiler.report.metrics import BY_FIELD, TERMS
 from energy_profiler.report.pareto import COLUMNS, Contest, Row, contests, doubt_codes
 
+_SYMBOLS = {"joule": "J", "second": "s", "byte": "B", "count": ""}
 _AXES = {
+    **{field: (metric.title, _SYMBOLS[metric.unit]) for field, metric in BY_FIELD.items()},
     "energy_j": ("Energy", "J"),
     "latency_s": ("Latency", "s"),
     "flops": ("Operations", ""),
     "accuracy": ("Accuracy", ""),
     "peak_ram_bytes": ("Peak RAM", "B"),
 }
+_ALWAYS_SHOWN = ("energy_j", "latency_s", "flash_bytes", "peak_ram_bytes")
 _IDENTITY = ("model", "input", "what_if", "hardware")
 _LOG_SPREAD = 30
 NOT_PREDICTED = "Accuracy is not predicted: a what-if has none unless you supply it."
@@ -67,6 +70,10 @@ def layout(rows: Sequence[Row], interrupted: bool) -> Document:
 def cautions(rows: Sequence[Row], interrupted: bool) -> list[str]:
     """What a reader must not miss, in any format."""
     found = ["the sweep was interrupted, and holds only the models that had finished"] if interrupted else []
+    for contest in contests(rows):
+        if (rank := contest.rows[0].get("rank")) not in (None, contest.cost):
+            wanted, used = _AXES[rank][0].lower(), _AXES[contest.cost][0].lower()
+            found.append(f"{contest.hardware} gives no {wanted}, so its rows are ranked on {used}")
     measured = any(row["accuracy"] is not None for row in rows)
     codes = dict.fromkeys(code for row in rows for code in doubt_codes(row))
     troubles: dict[str, Callable[[Row], object]] = {
@@ -146,23 +153,27 @@ def _table(contest: Contest, notes: dict[str, int]) -> Table:
         texts = [*([f"the totals leave out {row['uncounted']}"] if row["uncounted"] else []), *row.get("notes", ())]
         return ",".join(str(notes.setdefault(text, len(notes) + 1)) for text in texts)
 
+    ranked = BY_FIELD.get(contest.cost) if contest.cost not in _ALWAYS_SHOWN else None
     columns: dict[Column, list[Cell]] = {
         Column("Model", shorten_to=16): [row["model"] for row in rows],
         Column("*"): ["*" if row["pareto"] else "" for row in rows],
         Column("Input"): [_size(row) for row in rows],
         Column("What-if"): [row["what_if"] for row in rows],
         Column("Accuracy", True): [units.DASH if r["accuracy"] is None else f"{r['accuracy']:g}" for r in rows],
+        **({Column(ranked.title, True): [ranked.show(row[ranked.field]) for row in rows]} if ranked else {}),
         **{
             Column(metric.title, True, optional=3): [Count(row[kind]) for row in rows]
             for kind, metric in TERMS.items()
-            if any(row[kind] for row in rows)
+            if kind != contest.cost and any(row[kind] for row in rows)
         },
-        Column("Energy", True): [units.joules(row["energy_j"]) for row in rows],
+        Column("Energy", True, optional=int(ranked is not None)): [units.joules(row["energy_j"]) for row in rows],
         Column("Latency", True, optional=int(contest.cost != "latency_s")): [
             units.seconds(row["latency_s"]) for row in rows
         ],
-        Column("Flash", True, optional=2): [units.byte_size(row["flash_bytes"]) for row in rows],
-        Column("RAM", True, optional=int(contest.merit == "accuracy")): [
+        Column("Flash", True, optional=2 * (contest.cost != "flash_bytes")): [
+            units.byte_size(row["flash_bytes"]) for row in rows
+        ],
+        Column("RAM", True, optional=int("peak_ram_bytes" not in (contest.cost, contest.merit))): [
             units.byte_size(row["peak_ram_bytes"]) for row in rows
         ],
         Column("Fits"): [row.get("fit_word", "") for row in rows],

@@ -1,0 +1,202 @@
+"""The table for a paper: one row a model, one unit a column, and a footnote for what a figure does not say."""
+
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from string import ascii_lowercase
+from typing import NamedTuple
+
+from energy_profiler.common import units
+from energy_profiler.errors import ProfileError, suggest
+from energy_profiler.ir.inputs import shape_text
+from energy_profiler.ir.work import OPERATIONS, PRODUCTS
+from energy_profiler.render.document import Captioned, Cell, Column, Marked, Table
+from energy_profiler.render.formats import Subject
+from energy_profiler.render.views import compare_layout, headline
+from energy_profiler.report import SCHEMA, Report, Totals
+from energy_profiler.report.changes import have_other_prices, revised_figures
+from energy_profiler.report.metrics import METRICS, ON_TARGET, Metric
+
+COLUMNS = METRICS | {"ops": Metric("ops", "OPs"), "sops": Metric("sops", "SOPs")}
+DEFAULT_COLUMNS = ("mul", "add", "bops", "size", "compute_energy")
+
+_XNORS_AN_OP = 64  # one word of them, by the binary papers' convention
+_SHORT_TITLES = {"mul": "Mult.", "add": "Add.", "bops": "BOPs", "params": "Params"}
+# Work that a reader could take a column to cover.
+_LEFT_OUT = {"ops": [kind for kind in PRODUCTS if kind not in ("macs", "binary_terms")], "add": ["shift", "xnor"]}
+_NOUNS = OPERATIONS | {kind: product.noun for kind, product in PRODUCTS.items()}
+_DEFINITIONS = {
+    "ops": f"OPs are MACs + binary terms / {_XNORS_AN_OP}.",
+    "bops": "BOPs are terms × weight bits × input bits.",
+    "sops": "SOPs are accumulates with both operands non-zero; ≤ marks a count of them all, made without data.",
+    "compute_energy": "Compute energy leaves out memory.",
+}
+
+
+class Entry(NamedTuple):
+    label: str
+    accuracy: float | None
+    reports: Sequence[Report]  # one for each target
+
+
+def column_names(typed: Sequence[str] | str, has_accuracy: bool) -> list[str]:
+    """Each text may list several. Accuracy comes first unless it is given a place."""
+    parts = (part.strip() for text in ([typed] if isinstance(typed, str) else typed) for part in text.split(","))
+    names = [re.sub(r"[- ]", "_", part.lower()) for part in parts if part] or list(DEFAULT_COLUMNS)
+    known = ["accuracy", *COLUMNS]
+    if unknown := [name for name in names if name not in known]:
+        raise ProfileError(f"unknown column {unknown[0]!r}; {suggest(unknown[0], known)}use {', '.join(known)}")
+    if "accuracy" in names and not has_accuracy:
+        raise ProfileError("accuracy is never predicted; give yours with --accuracy FILE.csv, or drop the column")
+    return list(dict.fromkeys(["accuracy", *names] if has_accuracy and "accuracy" not in names else names))
+
+
+def default_labels(models: Sequence[Report]) -> list[str]:
+    if compare_layout.are_what_ifs(models):
+        return ["+".join(report.what_if) or report.model for report in models]
+    return [report.title for report in models]
+
+
+def subject(rows: Sequence[Entry], names: Sequence[str], caption: str | None, in_percent: bool) -> Subject:
+    def data() -> dict[str, object]:
+        reports = [each.to_dict() | {"label": r.label, "accuracy": r.accuracy} for r in rows for each in r.reports]
+        return {"schema": SCHEMA, "reports": reports, "table": _records(rows, names)}
+
+    return Subject(lambda: [_captioned(rows, names, caption, in_percent)], data, lambda: _records(rows, names))
+
+
+def _columns(rows: Sequence[Entry], names: Sequence[str]) -> Iterator[tuple[str, str, list[float | None]]]:
+    """Each one's name, its target if it is one of several, and its values."""
+    targets = [report.hardware for report in rows[0].reports]
+    for name in names:
+        if name == "accuracy":
+            yield name, "", [row.accuracy for row in rows]
+            continue
+        for index, target in enumerate(targets if name in ON_TARGET and len(targets) > 1 else [""]):
+            yield name, target, [_value(name, row.reports[index].totals) for row in rows]
+
+
+def _value(name: str, totals: Totals) -> float | None:
+    if name == "ops":
+        return totals.macs + totals.binary_terms / _XNORS_AN_OP
+    if name == "sops":
+        return totals.accumulate_terms if _effective(totals) is None else _effective(totals)
+    value: float | None = getattr(totals, COLUMNS[name].field)
+    return value
+
+
+def _effective(totals: Totals) -> float | None:
+    return getattr(totals, "effective_accumulates", None)
+
+
+def _is_bound(name: str, totals: Totals) -> bool:
+    return name == "sops" and _effective(totals) is None and totals.accumulate_terms > 0
+
+
+def _left_out(name: str, totals: Totals) -> list[str]:
+    return [
+        f"{'OPs' if name == 'ops' else 'Additions'} leave out {units.brief_count(number)} {_NOUNS[field]}s"
+        + (" and their bit counts" if field == "xnor" else "")
+        for field in _LEFT_OUT.get(name, ())
+        if (number := getattr(totals, field))
+    ]
+
+
+def _row_notes(rows: Sequence[Entry], names: Sequence[str]) -> Iterator[list[str]]:
+    """What may make each row's figures wrong, or unlike the first row's."""
+    inputs_differ = len({_input(row.reports[0]) for row in rows}) > 1
+    fields = {COLUMNS[name].field for name in names if name in COLUMNS}
+    for row in rows:
+        notes = [f"Input {_input(row.reports[0])}"] if inputs_differ else []
+        for first, report in zip(rows[0].reports, row.reports, strict=True):
+            notes += [f"In doubt: {headline.doubt_text(doubt)}" for doubt in report.doubts]
+            if report.uncounted:
+                notes.append(f"Uncounted: {headline.uncounted_text(report)}")
+            if fields.intersection(revised_figures(first, report)):
+                notes.append("Counted by other rules than the first row, so not like for like")
+            if not ON_TARGET.keys().isdisjoint(names):
+                notes += [f"On {report.hardware}: {text}" for text in _target_notes(first, report)]
+        yield list(dict.fromkeys(notes))
+
+
+def _target_notes(first: Report, report: Report) -> Iterator[str]:
+    if report.fits is False:
+        yield f"does not fit, as {headline.excess_text(report)}"
+    if report.deployed_dtype != report.model_dtype:
+        yield headline.dtype_text(report)
+    if have_other_prices(first, report):
+        yield "priced with other numbers than the first row"
+    yield from report.caution_summaries
+
+
+def _input(report: Report) -> str:
+    shapes = ", ".join(shape_text(given.shape).replace("x", "×") for given in report.inputs)
+    return shapes + (" (assumed)" if headline.input_assumed(report) else "")
+
+
+def _context(rows: Sequence[Entry], names: Sequence[str]) -> Iterator[str]:
+    """What holds for the whole table."""
+    models = [row.reports[0] for row in rows]
+    inputs = set(map(_input, models))
+    yield headline.per_inference(models) + (f", at input {inputs.pop()}." if len(inputs) == 1 else "; inputs differ.")
+    yield from (_DEFINITIONS[name] for name in names if name in _DEFINITIONS)
+    if not ON_TARGET.keys().isdisjoint(names):
+        for report in rows[0].reports:
+            band = report.latency_estimate if "latency" in names else None
+            error = f", with a median error in latency of {band.median_error:.0%}" if band else ""
+            yield f"Estimated for {report.hardware_name}{error}."
+        if any(report.low_bit_digest for row in rows for report in row.reports):
+            yield "Prices that the profile lacks for narrow widths, shifts and XNORs are scaled or assumed."
+    if "accuracy" in names and any(row.accuracy is None for row in rows):
+        yield "A dash is an accuracy that was not given."
+
+
+def _captioned(rows: Sequence[Entry], names: Sequence[str], caption: str | None, in_percent: bool) -> Captioned:
+    letters: dict[str, str] = {}
+
+    def marked(text: str, notes: Sequence[str], leads: bool = False) -> Cell:
+        for note in notes:
+            times, place = divmod(len(letters), len(ascii_lowercase))
+            letters.setdefault(note, ascii_lowercase[place] * (times + 1))
+        return Marked(text, ",".join(letters[note] for note in notes), leads) if notes else text
+
+    columns = [Column("Model")]
+    cells = [[marked(row.label, notes) for row, notes in zip(rows, _row_notes(rows, names), strict=True)]]
+    for name, target, values in _columns(rows, names):
+        if name == "accuracy":
+            title, unit, texts = "Accuracy", "%" if in_percent else "", _as_given(values)
+        else:
+            title = _SHORT_TITLES.get(name, COLUMNS[name].title) + (f" on {target}" if target else "")
+            unit, texts = units.in_one_unit(values, COLUMNS[name].unit)
+        columns.append(Column(f"{title} ({unit})" if unit else title, numeric=True))
+        cells.append(
+            [
+                marked(("≤" if _is_bound(name, totals) else "") + text, _left_out(name, totals), leads=True)
+                for text, totals in zip(texts, (row.reports[0].totals for row in rows), strict=True)
+            ]
+        )
+    notes = [Marked(note.rstrip(".") + ".", letter, leads=True) for note, letter in letters.items()]
+    table = Table(columns, list(zip(*cells, strict=True)))
+    return Captioned(caption or "What each model costs", table, [" ".join(_context(rows, names)), *notes])
+
+
+def _as_given(values: Sequence[float | None]) -> list[str]:
+    """With the decimals of the most precise, up to four."""
+    exponents = (Decimal(f"{value:.4f}").normalize().as_tuple().exponent for value in values if value is not None)
+    decimals = max([0, *(-int(exponent) for exponent in exponents)])
+    return [units.DASH if value is None else f"{value:.{decimals}f}" for value in values]
+
+
+def _records(rows: Sequence[Entry], names: Sequence[str]) -> list[dict[str, object]]:
+    """Raw SI numbers, under names that end in their unit."""
+    records: list[dict[str, object]] = [{"model": row.label} for row in rows]
+    for name, target, values in _columns(rows, names):
+        key = (COLUMNS[name].field if name in COLUMNS else name) + (f" on {target}" if target else "")
+        for record, value in zip(records, values, strict=True):
+            record[key] = value
+    for record, row, notes in zip(records, rows, _row_notes(rows, names), strict=True):
+        totals = row.reports[0].totals
+        notes += [text for name in names for text in _left_out(name, totals)]
+        notes += ["SOPs are a bound, made without data" for name in names if _is_bound(name, totals)]
+        record["notes"] = " | ".join(notes)
+    return records
