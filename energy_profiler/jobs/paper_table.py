@@ -61,7 +61,8 @@ def paper_table(
         format: ``table``, ``md``, ``latex``, ``html``, ``csv`` or ``json``.
     """
     if isinstance(reports, Mapping):
-        reports, labels = list(reports.values()), labels or list(reports)
+        labels = labels or list(reports)
+        reports = list(reports.values())
     if not (isinstance(reports, Sequence) and reports and all(isinstance(each, Report) for each in reports)):
         raise ProfileError("a table is made of reports; give a list of them, as in [profile(a), profile(b)]")
     table = PaperTable(columns, [labels] if isinstance(labels, str) else labels, accuracy, caption)

@@ -20,7 +20,7 @@ from energy_profiler.render.document import (
 )
 from energy_profiler.render.text import printable
 
-_COLUMN_WIDTH = 66  # characters of \footnotesize that one of two columns holds, if shrunk by a tenth
+_COLUMN_WIDTH = 60  # characters of \footnotesize that one of two columns holds, if shrunk by a tenth
 _TITLE_WIDTH = 9
 _PAGE_WIDTH = 72  # characters of \footnotesize across the article class's text block
 _PAGE_ROWS = 40  # longtable breaks across pages but fails in two columns, so it is kept for longer tables
@@ -115,8 +115,7 @@ def _float(block: Captioned) -> Iterator[str]:
     yield rf"\sbox0{{\begin{{tabular}}{{@{{}}{''.join('r' if c.numeric else 'l' for c in table.columns)}@{{}}}}"
     for rule, rows in ((r"\toprule", header), (r"\midrule", table.rows)):
         yield rule
-        # A rule would take a leading ( for the start of its own argument.
-        yield from (re.sub(r"^\s*\(", "{(}", " & ".join(map(_marked, row))) + r" \\" for row in rows)
+        yield from (" & ".join(map(_marked, row)) + r" \\" for row in rows)
     yield r"\bottomrule"
     yield r"\end{tabular}}"
     yield r"\ifdim\wd0>\linewidth\edef\tablewidth{\the\linewidth}\else\edef\tablewidth{\the\wd0}\fi"
