@@ -149,9 +149,10 @@ def _table(job: Comparison, output: OutputOptions, options: TableOptions) -> Non
     table = PaperTable(options.columns or (), options.labels or (), options.accuracy, options.caption)
     with stdout_to_stderr():
         reports = job.reports()
-    destination.show(table.subject(reports))
+    subject, warnings = table.subject(reports)
+    destination.show(subject)
     if destination.format != "table" or not destination.is_stdout:
-        say_each(cautions(reports), "warning: ")
+        say_each(warnings, "warning: ")
 
 
 def _report(job: Comparison, output: OutputOptions, rows: RowOptions, decisions: DecisionOptions) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from energy_profiler.errors import ProfileError
 from energy_profiler.render.formats import Subject, find_format
 from energy_profiler.render.screen import PLAIN
-from energy_profiler.render.views import compare_layout, records, table_layout
+from energy_profiler.render.views import compare_layout, headline, records, table_layout
 from energy_profiler.report import Report
 
 
@@ -19,7 +19,8 @@ class PaperTable:
         self.columns = table_layout.column_names(columns, has_accuracy=accuracy is not None)
         self.accuracies, self.labels, self.caption = Accuracies(accuracy, several_sizes=False), labels, caption
 
-    def subject(self, reports: Sequence[Report]) -> Subject:
+    def subject(self, reports: Sequence[Report]) -> tuple[Subject, list[str]]:
+        """With what a reader must not miss, for when the table goes to a file."""
         groups = compare_layout.by_hardware(reports)
         if len({tuple(report.title for report in group) for group in groups}) != 1:
             raise ProfileError("a table needs each model on the same targets; profile them all with the same hw")
@@ -38,7 +39,10 @@ class PaperTable:
                 "the accuracy names none of the rows; give each its label, or its model and what_if, "
                 f"as in {rows[0].label!r} or {models[0].model!r}"
             )
-        return table_layout.subject(rows, self.columns, self.caption, self.accuracies.in_percent)
+        cautions = list(dict.fromkeys(line for report in reports for line in headline.cautions(report)))
+        if "accuracy" in self.columns and (unmatched := [row.label for row in rows if row.accuracy is None]):
+            cautions.append(f"no accuracy was given for {', '.join(unmatched)}")
+        return table_layout.subject(rows, self.columns, self.caption, self.accuracies.in_percent), cautions
 
 
 def paper_table(
@@ -66,4 +70,4 @@ def paper_table(
     if not (isinstance(reports, Sequence) and reports and all(isinstance(each, Report) for each in reports)):
         raise ProfileError("a table is made of reports; give a list of them, as in [profile(a), profile(b)]")
     table = PaperTable(columns, [labels] if isinstance(labels, str) else labels, accuracy, caption)
-    return str(find_format(format).write(table.subject(reports), PLAIN))
+    return str(find_format(format).write(table.subject(reports)[0], PLAIN))

@@ -109,6 +109,13 @@ def test_accuracy_is_matched(text, rows):
     assert column(table, "accuracy") == [71, None, 70.5]
 
 
+def test_a_row_with_no_accuracy_is_warned_of(cli):
+    Path("top1.csv").write_text("label,accuracy\nBina\u0308r,70\n", "utf-8")  # as macOS may spell ä
+    labels = ("--label", "Base", "--label", "Binär")
+    status, _, err = cli(*MODEL, "--what-if", "binary", *labels, "--accuracy", "top1.csv", "-o", "table.md")
+    assert (status, err) == (0, "warning: no accuracy was given for Base\n")
+
+
 def test_each_target_has_its_columns():
     reports = ep.profile_each("net.py:net", "1x8", hw=["45nm", "cc1010"])
     header = ep.paper_table(reports, "macs,latency", format="csv").splitlines()[0]

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -118,6 +119,7 @@ def _changes(given: Any) -> tuple[str, ...]:
 
 
 def _normal(name: str) -> str:
+    name = unicodedata.normalize("NFC", name.strip())
     return name.lower() if is_library(name) else os.path.abspath(beside(Path(), name))  # noqa: PTH100
 
 
