@@ -30,7 +30,7 @@ from energy_profiler.capture.tracker import Tracker
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.ir.builder import Builder, TooLarge, tensor
 from energy_profiler.ir.doubts import Code
-from energy_profiler.ir.graph import ACTIVATION, PARAMETER, Contract, Graph, Node, Value
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Contract, Graph, Node, Value
 from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.lowering.custom import Rules
 
@@ -170,6 +170,7 @@ class _Pass:
             for item in snapshot.plain_tensors(self._carried).values():
                 tracker.track(item)  # the middle of a queue is held without being read
             held = [value for value in tracker.found if value.role == ACTIVATION] if self._carried else []
+            _note_origins(builder, tracker, changes if held else [])
             graph = replace(builder.finish(self._inputs + held, outputs + held), state=tuple(held))
             if outputs and not graph.outputs and self._inputs:
                 builder.doubt(Code.LEFT_PYTORCH, _NO_PATH)
@@ -261,6 +262,23 @@ def _raise_hidden(recorder: Recorder, strays: int) -> None:
         raise NeedsValues
     if recorder.bug:
         raise recorder.bug
+
+
+def _note_origins(builder: Builder, tracker: Tracker, changes: list[state.Change]) -> None:
+    """A lone number in a buffer may be a limit or a width, and state holds what this inference leaves in it."""
+    for value, item in tracker.found.items():
+        if value.elements == 1 and value.role == BUFFER and value not in builder.overwritten:
+            builder.origins[value] = partial(_number_in, item)
+        elif value.role == ACTIVATION and (left := builder.current(value)) is not value:
+            builder.note_state(value, left)
+    found = {id(item): value for value, item in tracker.found.items() if value.role == ACTIVATION} if changes else {}
+    for change in changes:
+        if id(change.before) in found and isinstance(change.after, Tensor):
+            builder.note_state(found[id(change.before)], tracker.track(change.after).value)
+
+
+def _number_in(item: Tensor) -> float | None:
+    return None if item.is_meta or item.is_complex() or type(item) is not Tensor else float(item)
 
 
 def _has_written(builder: Builder, tracker: Tracker) -> bool:

@@ -77,7 +77,7 @@ class Outside:
                     self._exported[value] = None
         elif value.role == PARAMETER:
             self.exported_parameters.add(value.storage)
-        elif value.storage.fill:  # the array may be written to
+        elif value.storage.fill or self._builder.origins.get(value.storage) == 0:  # the array may be written to
             self._builder.overwrite(value, tensor(value.shape, value.dtype, value.role))
 
     def from_python(self, like: Value) -> Value:

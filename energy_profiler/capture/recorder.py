@@ -299,6 +299,10 @@ class Recorder(private.DispatchMode):
         elif before.shape != after.shape or before.dtype != after.dtype:
             role = PARAMETER if isinstance(target, torch.nn.Parameter) else BUFFER
             self.tracker.bind(target, tensor(after.shape, after.dtype, role), layout=layout_of(source))
+        else:
+            self._builder.alias(rewritten := self._builder.view(before, before.shape), before)
+            self._builder.note_same(rewritten, after)
+            self.tracker.bind(target, rewritten, layout=layout_of(source))
         return bool(func(*args))
 
 

@@ -11,6 +11,8 @@ from energy_profiler.ir import count
 from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.ir.graph import Graph, Map, Reduce
 from energy_profiler.ir.work import OPERATIONS, PRODUCTS
+from energy_profiler.passes import estimators
+from energy_profiler.passes.recognise import NOTE as RECOGNISED
 
 
 class Revision(NamedTuple):
@@ -42,6 +44,11 @@ def _is_low_bit(graph: Graph, hardware: Hardware) -> bool:
     return graph.is_low_bit
 
 
+def _is_recognised(graph: Graph, hardware: Hardware) -> bool:
+    """Quantisers and their surrogates used to be counted as written."""
+    return RECOGNISED in graph.assumptions or estimators.NOTE in graph.assumptions
+
+
 _MEMORY = "params size_bytes flash_bytes peak_ram_bytes memory_energy_j"
 
 # One line for each change that gave an unchanged model another figure on an unchanged profile. Reports store
@@ -53,6 +60,7 @@ REVISIONS = [
     Revision("memory_energy_j latency_s peak_ram_bytes", _has_long_chain, only_prices=True),
     Revision("bops", lambda graph, hardware: True, only_prices=True),
     Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _is_low_bit),
+    Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _is_recognised),
 ]
 
 _ENERGY_PARTS = {"mul_energy_j", "add_energy_j", "compute_energy_j"}

@@ -15,14 +15,17 @@ from energy_profiler.ir.graph import (
     Contract,
     Graph,
     LayerInfo,
+    Map,
     Move,
     Node,
     Op,
+    Origin,
     Shape,
     Unknown,
     Value,
     View,
 )
+from energy_profiler.ir.work import Work
 
 MAX_NODES = 1_000_000
 
@@ -39,7 +42,7 @@ def tensor(shape: Shape, dtype: str, role: int = ACTIVATION) -> Value:
 
 
 class Builder:
-    """Work on constants alone is done offline, so it yields a constant and no node."""
+    """Work on constants alone is done offline, so it yields a constant and its origin, and no node."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -51,6 +54,7 @@ class Builder:
         self._parameters: dict[str, tuple[int, int]] = {}
         self.aliased: dict[Value, Value] = {}
         self.overwritten: dict[Value, Value] = {}
+        self.origins: dict[Value, Origin] = {}
         self._offline_macs: Counter[str] = Counter()
 
     def add_parameter(self, layer: str, elements: int, dtype: str) -> None:
@@ -85,7 +89,9 @@ class Builder:
         output = Value(shape, DTYPES[dtype], prod(shape), role)
         if role == ACTIVATION:
             self._append(Node(op, inputs, (output,), self.layer, self.repeats))
-        elif type(op) is Contract and role > LITERAL:
+            return output
+        self.origins[output] = Node(op, inputs, (output,), self.layer)
+        if type(op) is Contract and role > LITERAL:
             self._offline_macs[self.layer] += op.terms
         return output
 
@@ -103,13 +109,25 @@ class Builder:
         outputs = tuple(tensor(value.shape, value.dtype, role) for value in like)
         if role == ACTIVATION:
             self._append(Node(op, inputs, outputs, self.layer, self.repeats))
+        elif len(outputs) == 1:
+            self.origins[outputs[0]] = Node(op, inputs, outputs, self.layer)
         return outputs
 
     def view(self, source: Value, shape: Shape, op: View = RESHAPE, dtype: str | None = None) -> Value:
         output = Value(shape, DTYPES[dtype or source.dtype], prod(shape), source.role, source.base or source)
         if source.role == ACTIVATION:
             self._append(Node(op, (source,), (output,), self.layer, self.repeats))
+        else:
+            self.origins[output] = Node(op, (source,), (output,), self.layer)
         return output
+
+    def note_same(self, value: Value, source: Value) -> None:
+        """``value``, which no node makes, holds what ``source`` holds."""
+        self.origins[value] = Node(RESHAPE, (source,), (value,), self.layer)
+
+    def note_state(self, state: Value, successor: Value) -> None:
+        """``state`` is what the last inference left, as this one leaves ``successor``."""
+        self.origins[state] = Node(Map("state", Work()), (successor,), (state,), self.layer)
 
     def permute(self, source: Value, order: Sequence[int]) -> Value:
         axes = tuple(axis % len(order) for axis in order)
@@ -164,7 +182,8 @@ class Builder:
                 f"{self._offline_macs.total():,} MACs, first in layer {next(iter(self._offline_macs))}, use stored "
                 "constants alone, so they are taken as done offline."
             )
-        return Graph(tuple(self.nodes), tuple(inputs), results, layers, tuple(self.assumptions), tuple(self.doubts))
+        notes = tuple(self.assumptions), tuple(self.doubts)
+        return Graph(tuple(self.nodes), tuple(inputs), results, layers, *notes, origins=self.origins)
 
 
 def derived(shape: Shape, dtype: str, step: str, sources: Iterable[Value]) -> Value:

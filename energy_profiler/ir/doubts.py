@@ -18,11 +18,12 @@ class Code(StrEnum):
     STATEFUL = "stateful"
     LEFT_OUT = "left-out"
     WEIGHTS_AS_INPUTS = "weights-as-inputs"
+    UNKNOWN_WIDTH = "unknown-width"
     OTHER_RULES = "other-rules"
 
 
 # These doubt whether the model that was priced is the one that will ship. The count of it is still whole.
-PREMISES = frozenset({Code.GUESSED_INPUT, Code.GUESSED_ARCHITECTURE, Code.CONVERTED_DTYPE})
+PREMISES = frozenset({Code.GUESSED_INPUT, Code.GUESSED_ARCHITECTURE, Code.CONVERTED_DTYPE, Code.UNKNOWN_WIDTH})
 
 
 class Doubt(Struct, frozen=True):

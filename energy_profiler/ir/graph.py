@@ -1,8 +1,8 @@
 """One inference as a format-free graph. Every reader produces it; every formula reads it."""
 
 from collections import Counter
-from collections.abc import Callable
-from typing import Final, Literal
+from collections.abc import Callable, Mapping
+from typing import Any, Final, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -77,6 +77,8 @@ class Contract(Struct, frozen=True, gc=False):
     padding: Padding = ()
     dilation: Shape = ()
     written_in: Operands | None = None  # the model's own operands, once a target has converted them
+    summed_axes: tuple[int, ...] = ()  # of a matrix product's data and of its weight; empty if not known
+    has_unknown_width: bool = False  # an operand is rounded, to a number of levels that the code does not show
 
     @property
     def terms(self) -> int:
@@ -99,6 +101,7 @@ class Reduce(Struct, frozen=True, gc=False):
 
     kind: str
     work: Work
+    function: str = ""  # max or min; or sum or mean, if each output has as many terms. Empty for any other.
 
 
 class Move(Struct, frozen=True, gc=False):
@@ -111,6 +114,7 @@ class Move(Struct, frozen=True, gc=False):
     kind: Literal["concat", "pad", "patches", "gather", "update", "copy", "hold"]
     padding: Padding = ()  # of a ``pad`` or of an image's ``patches``, spatial axes last; empty if not known
     dilation: Shape = ()  # of an image's ``patches``
+    fills: tuple[float, ...] | None = None  # all that a pad or copy puts among its input's numbers; None if not known
 
 
 class View(Struct, frozen=True, gc=False):
@@ -137,6 +141,10 @@ class Node(Struct, frozen=True, gc=False):
     repeats: int = 1  # how many times it runs. A loop multiplies this, and is never unrolled.
 
 
+# Where a constant comes from: the node that makes it offline, the number that fills it, or a function to ask.
+Origin = Node | float | Callable[[], Node | float | None]
+
+
 class LayerInfo(Struct, frozen=True, gc=False):
     type: str
     params: int = 0
@@ -154,6 +162,7 @@ class Graph(Struct, frozen=True):
     assumptions: tuple[str, ...] = ()
     doubts: tuple[Doubt, ...] = ()
     state: tuple[Value, ...] = ()  # the inputs that the last inference left; their successors are among the outputs
+    origins: Any = None  # the Origin of constants and of state, by Value, until the graph is deployed
 
     @property
     def is_low_bit(self) -> bool:
@@ -174,12 +183,14 @@ class Graph(Struct, frozen=True):
         read = [v.base or v for node in self.nodes if type(node.op) is not View for v in node.inputs]
         return Counter(read + [value.storage for value in self.outputs])
 
-    def with_dtypes(self, dtype_of: Callable[[Value], str]) -> "Graph":
-        """The same graph with each piece of memory held in ``dtype_of(storage)``."""
+    def with_dtypes(self, dtype_of: Callable[[Value], str], within: Mapping[Value, Value] = {}) -> "Graph":
+        """The same graph with each piece of memory held in ``dtype_of(storage)``, or now lying ``within`` another."""
         changed: dict[Value, Value] = {}
 
         def convert(value: Value) -> Value:
-            base = value.base and (changed.get(value.base) or convert(value.base))
+            base = value.base or (within.get(value) if within else None)
+            if base:
+                base = (changed.get(base) or convert(base)).storage
             changed[value] = new = replace(value, dtype=base.dtype if base else DTYPES[dtype_of(value)], base=base)
             return new
 

@@ -56,7 +56,7 @@ def linear(builder: Builder, data: Value, weight: Value, bias: Value | None, sha
     depth = weight.shape[-1]
     cols = prod(weight.shape[:-1])
     axis = len(shape) - 1 if len(weight.shape) > 1 else None
-    op = Contract("matmul", 1, prod(shape) // max(cols, 1), cols, depth, axis, 1 if bias else 0)
+    op = Contract("matmul", 1, prod(shape) // max(cols, 1), cols, depth, axis, 1 if bias else 0, summed_axes=(-1, -1))
     return _contract(builder, op, (data, weight, bias) if bias else (data, weight), shape, dtype)
 
 
@@ -70,11 +70,15 @@ def matmul(builder: Builder, left: Value, right: Value, bias: Value | None = Non
     down, across = left.shape[-2:-1], right.shape[-1:] if len(right.shape) > 1 else ()
     shape = batch + down + across
     data, weight, rows, cols, axis = left, right, down, across, len(shape) - 1
+    summed = (-1, -2 if across else -1)
     if left.role < right.role == ACTIVATION:
+        summed = summed[::-1]
         data, weight, rows, cols, axis = right, left, across, down, len(batch)
     groups = max(prod(weight.shape[:-2]), 1)
     rows_in_group, depth = prod(batch + rows) // groups, left.shape[-1]
-    op = Contract("matmul", groups, rows_in_group, prod(cols), depth, axis if cols else None, 1 if bias else 0)
+    op = Contract(
+        "matmul", groups, rows_in_group, prod(cols), depth, axis if cols else None, 1 if bias else 0, summed_axes=summed
+    )
     return _contract(builder, op, (data, weight, bias) if bias else (data, weight), shape, dtype or left.dtype)
 
 
@@ -129,9 +133,12 @@ def einsum(builder: Builder, equation: str, operands: Sequence[Value], path: Seq
         else:
             rows, cols = left_labels - shared, right_labels - shared
             axis = result.find(min(cols)) if len(cols) == 1 and not pending else None
+            summed = shared - needed
+            axes = tuple(labels.find(min(summed)) for one in (left, right) for given, labels in terms if given is one)
             op = Contract(
-                "matmul", size_of(shared & needed), size_of(rows), size_of(cols), size_of(shared - needed), axis
-            )
+                "matmul", size_of(shared & needed), size_of(rows), size_of(cols), size_of(summed), axis,
+                summed_axes=axes if len(summed) == 1 and len(axes) == 2 else (),
+            )  # fmt: skip
             product = _contract(builder, op, (left, right), shape_of(kept), left.dtype)
         pending.insert(len(pending) if path else 0, (product, kept))
     final, _ = sum_out(*pending[0], set(result))

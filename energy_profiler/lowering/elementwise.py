@@ -35,9 +35,9 @@ _FUNCTIONS: list[tuple[Work, str]] = [
     (COMPARE * 2 + MUL * 2 + ADD, "hardswish"),
     (
         SPECIAL,
-        "div floor_divide remainder fmod reciprocal sqrt rsqrt pow exp exp2 expm1 log log2 log10 log1p "
+        "div floor_divide trunc_divide remainder fmod reciprocal sqrt rsqrt pow exp exp2 expm1 log log2 log10 log1p "
         "sigmoid logit log_sigmoid softplus erf erfc erfinv lgamma digamma i0 sinc angle random special_function "
-        "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh",
+        "bernoulli sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh",
     ),
     (SPECIAL + MUL, "silu xlogy"),
     (SPECIAL + COMPARE + ADD, "softsign"),
@@ -84,9 +84,17 @@ def apply(builder: Builder, kind: str, source: Value, *others: Any) -> Value:
     return elementwise(builder, kind, source.shape, source.dtype, source, *others)
 
 
-def noise(builder: Builder, shape: Shape, dtype: str, inputs: tuple[Value, ...] = ()) -> Value:
+def noise(builder: Builder, shape: Shape, dtype: str, inputs: tuple[Value, ...] = (), kind: str = "random") -> Value:
     """Random numbers are drawn at every inference, so nothing that is computed from them is constant."""
-    return builder.emit(Map("random", COSTS["random"]), inputs, shape, dtype, ACTIVATION)
+    return builder.emit(Map(kind, COSTS[kind]), inputs, shape, dtype, ACTIVATION)
+
+
+def fake_quantise(
+    builder: Builder, source: Value, least: int, most: int, zero: float | None, axis: int | None = None
+) -> Value:
+    """``zero`` is None unless the code gives it. The numbers are the limits, the scales' axis or -1, and any zero."""
+    along = -1 if axis is None else axis % len(source.shape)
+    return apply(builder, "fake_quantise", source, least, most, along, zero)
 
 
 def power(builder: Builder, shape: Shape, dtype: str, base: Any, exponent: Any) -> Value:

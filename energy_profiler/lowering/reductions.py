@@ -14,6 +14,10 @@ _REDUCTIONS = {
     "mean": ("mean", ADD, MUL),
     "prod": ("statistic", MUL, FREE),
     "max": ("statistic", COMPARE, FREE),
+    "min": ("statistic", COMPARE, FREE),
+    "search": ("statistic", COMPARE, FREE),  # for an index, or whether any or all are true
+    "uneven_sum": ("sum", ADD, FREE),  # of groups that differ in size
+    "uneven_mean": ("mean", ADD, MUL),
     "log_sum_exp": ("statistic", COSTS["logaddexp"], FREE),
 }
 
@@ -23,13 +27,17 @@ def _combining(function: str, terms: int, results: int) -> Work:
     return step * max(terms - results, 0) + finish * results
 
 
+def _named(function: str) -> str:
+    return function if function in ("sum", "mean", "max", "min") else ""
+
+
 def _variance(elements: int, rows: int) -> Work:
     return _combining("mean", elements, rows) * 2 + (ADD + MUL) * elements
 
 
 def reduce(builder: Builder, function: str, source: Value, shape: Shape, dtype: str | None = None) -> Value:
-    """Reduce whole axes by ``sum``, ``mean``, ``prod`` or ``max``, which also serves min, any and all."""
-    op = Reduce(_REDUCTIONS[function][0], _combining(function, source.elements, prod(shape)))
+    """Reduce whole axes by ``sum``, ``mean``, ``max`` or another of _REDUCTIONS."""
+    op = Reduce(_REDUCTIONS[function][0], _combining(function, source.elements, prod(shape)), _named(function))
     return builder.emit(op, (source,), shape, dtype or source.dtype)
 
 
@@ -41,7 +49,7 @@ def variance(builder: Builder, source: Value, shape: Shape) -> Value:
 def vector_norm(builder: Builder, source: Value, shape: Shape, order: float) -> Value:
     if order in (0, 1) or abs(order) == float("inf"):
         terms = apply(builder, "abs" if order else "ne", source)
-        return reduce(builder, "sum" if order in (0, 1) else "max", terms, shape)
+        return reduce(builder, "sum" if order in (0, 1) else "max" if order > 0 else "min", terms, shape)
     magnitudes = source if order % 2 == 0 else apply(builder, "abs", source)
     powers = power(builder, source.shape, source.dtype, magnitudes, order)
     return apply(builder, "sqrt", reduce(builder, "sum", powers, shape))
@@ -73,12 +81,15 @@ def adaptive_pool(builder: Builder, function: str, source: Value, shape: Shape) 
         for size, bins in zip(source.shape, shape, strict=True)
         if bins
     )
+    if function == "mean" and taps > source.elements:
+        function = "uneven_mean"
     return combine(builder, function, source, shape, taps if prod(shape) else 0)
 
 
 def combine(builder: Builder, function: str, source: Value, shape: Shape, taps: int) -> Value:
     """Reduce groups of any sizes, with ``taps`` members in all."""
-    return builder.emit(Reduce("pool", _combining(function, taps, prod(shape))), (source,), shape, source.dtype)
+    op = Reduce("pool", _combining(function, taps, prod(shape)), _named(function))
+    return builder.emit(op, (source,), shape, source.dtype)
 
 
 def scatter(builder: Builder, function: str, inputs: tuple[Value, ...], shape: Shape, dtype: str, terms: int) -> Value:
@@ -129,8 +140,9 @@ def local_response_norm(builder: Builder, source: Value, size: int) -> Value:
 
 def resample(builder: Builder, inputs: tuple[Value, ...], shape: Shape, taps: int) -> Value:
     """Each output is a weighted sum of ``taps`` inputs; with one tap, a copy of the nearest."""
+    nearest = Move("copy", fills=None if inputs[1:] else ())  # a grid may point outside the image
     work = Work(mul=taps, add=taps - 1) * prod(shape)
-    return builder.emit(Reduce("resample", work) if taps > 1 else Move("copy"), inputs, shape, inputs[0].dtype)
+    return builder.emit(Reduce("resample", work) if taps > 1 else nearest, inputs, shape, inputs[0].dtype)
 
 
 def selection(elements: int, kept: int) -> Work:

@@ -5,7 +5,8 @@ from energy_profiler.passes.adders import find_adders
 from energy_profiler.passes.canonicalise import canonicalise
 from energy_profiler.passes.dtypes import apply_quantise_marks
 from energy_profiler.passes.fold import fold
+from energy_profiler.passes.recognise import recognise
 
 
 def deploy(graph: Graph) -> Graph:
-    return canonicalise(fold(apply_quantise_marks(find_adders(graph))))
+    return canonicalise(fold(apply_quantise_marks(find_adders(recognise(graph)))))

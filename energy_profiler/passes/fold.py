@@ -2,6 +2,8 @@
 
 Before: y = conv(x, w); z = y * scale + shift
 After:  z = conv(x, w', b'), where w' and b' are computed offline
+
+No scale folds into a layer that does not multiply. The scales after one fold into each other.
 """
 
 from math import prod
@@ -11,13 +13,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from energy_profiler.ir.builder import derived
+from energy_profiler.ir.count import multiplies
 from energy_profiler.ir.dtypes import FLOATS
 from energy_profiler.ir.graph import ACTIVATION, BUFFER, Contract, Graph, Map, Node, Value, View
+from energy_profiler.lowering.elementwise import COSTS
 
 _SHIFTS = ("add", "sub", "affine")
 _SCALES = ("mul", "div", "affine")
 _STEPS = _SHIFTS + _SCALES
 _ROLE = attrgetter("role")
+RESCALE = Map("rescale", COSTS["mul"])  # the scales of a layer that does not multiply
 
 
 class _Channels(Struct, frozen=True, gc=False):
@@ -26,6 +31,7 @@ class _Channels(Struct, frozen=True, gc=False):
     position: int  # of the layer's node
     count: int
     inner: int  # the elements from one channel to the next
+    scaling: int | None = None  # the position of the node that scales them, if the layer does not multiply
 
 
 def fold(graph: Graph) -> Graph:
@@ -44,7 +50,16 @@ def fold(graph: Graph) -> Graph:
             found = channels.get(data)
             is_private = found and readers[data.storage] == 1 and nodes[found.position].repeats == node.repeats
             if found and is_private and (constants := _folded_constants(op, node, data, found)):
-                nodes[found.position] = _folded(nodes[found.position], node, constants, found.count)
+                layer = nodes[found.position]
+                if found.scaling is not None:
+                    nodes[found.scaling] = _merged(nodes[found.scaling], node, constants, found.count)
+                elif op.kind in _SCALES and not multiplies(layer):
+                    found = replace(found, scaling=len(nodes))
+                    nodes.append(node)
+                else:
+                    nodes[found.position] = _folded(layer, node, constants, found.count)
+                if found.scaling is not None and op.kind in _SHIFTS:
+                    nodes[found.position] = _without_bias(layer)
                 channels[node.outputs[0]] = found
                 continue
         if type(op) is Contract and op.channel_axis is not None and node.inputs[1].role < ACTIVATION:
@@ -52,6 +67,8 @@ def fold(graph: Graph) -> Graph:
             channels[node.outputs[0]] = _Channels(
                 len(nodes), shape[op.channel_axis], prod(shape[op.channel_axis + 1 :])
             )
+        elif op.kind == "rescale" and (found := channels.get(node.inputs[0])) and op == RESCALE:
+            channels[node.outputs[0]] = replace(found, scaling=len(nodes))
         nodes.append(node)
     return replace(graph, nodes=tuple(nodes))
 
@@ -98,11 +115,33 @@ def _folded_constants(op: Map, node: Node, data: Value, channels: _Channels) -> 
 def _folded(layer: Node, step: Node, constants: list[Value], count: int) -> Node:
     """The layer with new weights, writing the step's output itself."""
     assert type(layer.op) is Contract
-    op, (data, weight, *biases) = layer.op, layer.inputs
+    op, split = layer.op, len(layer.inputs) - layer.op.biases
+    (data, weight, *further), biases = layer.inputs[:split], list(layer.inputs[split:])
     dtype, scales = weight.storage.dtype, step.op.kind in _SCALES
-    if scales:
+    if scales and (further or dtype.is_narrow):
+        further = [derived((max([count, *(v.elements for v in further)]),), "float32", "scale", further + constants)]
+    elif scales:
         weight = derived(weight.shape, dtype, "weight", (weight, *constants))
     if step.op.kind in _SHIFTS and ACTIVATION not in map(_ROLE, biases):
         biases = [derived((count,), dtype if dtype in FLOATS else "int32", "bias", biases + constants)]
     op = replace(op, biases=len(biases), has_folded_scale=op.has_folded_scale or scales)
-    return replace(layer, op=op, inputs=(data, weight, *biases), outputs=step.outputs)
+    return replace(layer, op=op, inputs=(data, weight, *further, *biases), outputs=step.outputs)
+
+
+def _without_bias(layer: Node) -> Node:
+    """A later shift takes it in."""
+    assert type(layer.op) is Contract
+    split = len(layer.inputs) - layer.op.biases
+    if ACTIVATION in map(_ROLE, layer.inputs[split:]):
+        return layer
+    return replace(layer, op=replace(layer.op, biases=0), inputs=layer.inputs[:split])
+
+
+def _merged(scaling: Node, step: Node, constants: list[Value], count: int) -> Node:
+    """Two steps on each channel as one."""
+    data = max(scaling.inputs, key=_ROLE)
+    sources = [value for value in scaling.inputs if value is not data] + constants
+    shifts = scaling.op.kind in _SHIFTS or step.op.kind in _SHIFTS
+    gains = [derived((count,), step.outputs[0].dtype, name, sources) for name in ("scale", "shift")[: 1 + shifts]]
+    kind = "affine" if shifts else "mul"
+    return replace(step, op=Map(kind, COSTS[kind]), inputs=(data, *gains))

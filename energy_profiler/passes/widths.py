@@ -14,8 +14,20 @@ from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError, suggest
 from energy_profiler.ir.builder import derived, tensor
+from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.ir.dtypes import BLOCK_FORMATS, DTYPES, DType
-from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Contract, Graph, LayerInfo, Map, Node, Value
+from energy_profiler.ir.graph import (
+    ACTIVATION,
+    BUFFER,
+    PARAMETER,
+    ROOT_LAYER,
+    Contract,
+    Graph,
+    LayerInfo,
+    Map,
+    Node,
+    Value,
+)
 from energy_profiler.lowering.elementwise import COSTS
 
 _BY_BITS = {str(bits): f"int{bits}" for bits in range(2, 16)}
@@ -94,7 +106,7 @@ def narrowed(graph: Graph, chosen: Mapping[int, Widths]) -> Graph:
         for value in _weights(node) if weight else ():
             assert weight
             if stored.setdefault(value, value.dtype) != weight and value.role == PARAMETER:
-                _resize(layers, node.layer, value.elements, stored[value], weight)
+                resize(layers, node.layer, value.elements, stored[value], weight.bytes_of(value.elements))
             stored[value] = weight
         if type(op := node.op) is Contract and (weight or data):
             operands = [convert(node, value, data) for value in node.inputs[:2]]
@@ -102,9 +114,23 @@ def narrowed(graph: Graph, chosen: Mapping[int, Widths]) -> Graph:
             further = node.inputs[2:split]
             if weight and weight.family == "int" and weight not in BLOCK_FORMATS and _weights(node) and not further:
                 further = (derived((op.groups * op.cols,), "float32", "scale", node.inputs[1:2]),)
-            node = replace(node, inputs=(*operands, *further, *node.inputs[split:]))
+            node = replace(
+                node, op=replace(op, has_unknown_width=False), inputs=(*operands, *further, *node.inputs[split:])
+            )
         nodes.append(node)
-    return replace(graph, nodes=tuple(nodes), layers=layers).with_dtypes(lambda value: stored.get(value, value.dtype))
+    graph = with_width_doubt(replace(graph, nodes=tuple(nodes), layers=layers))
+    return graph.with_dtypes(lambda value: stored.get(value, value.dtype))
+
+
+def with_width_doubt(graph: Graph) -> Graph:
+    """One doubt for all the layers whose width is still unknown."""
+    doubts = [doubt for doubt in graph.doubts if doubt.code != Code.UNKNOWN_WIDTH]
+    if unknown := list({n.layer: None for n in graph.nodes if type(n.op) is Contract and n.op.has_unknown_width}):
+        where = "the model" if unknown[0] == ROOT_LAYER else f"layer {unknown[0]!r}"
+        others = f" (and {len(unknown) - 1} more)" if unknown[1:] else ""
+        text = f"{where}{others} rounds an operand with no limits that we can read, so it is counted as a float"
+        doubts.append(Doubt(Code.UNKNOWN_WIDTH, f"{text}; give its widths with --bits"))
+    return replace(graph, doubts=tuple(doubts))
 
 
 def _weights(node: Node) -> list[Value]:
@@ -116,9 +142,9 @@ def _weights(node: Node) -> list[Value]:
     return [value.storage for value in node.inputs[:1] if op.kind == "gather" and value.role == PARAMETER]
 
 
-def _resize(layers: dict[str, LayerInfo], user: str, elements: int, before: DType, after: DType) -> None:
+def resize(layers: dict[str, LayerInfo], user: str, elements: int, before: DType, size_bytes: int) -> None:
     """A parent's forward may use weights that a child holds."""
-    change = after.bytes_of(elements) - before.bytes_of(elements)
+    change = size_bytes - before.bytes_of(elements)
     inside = (name for name in layers if name.startswith(f"{user}."))
     for name in chain([user], inside, layers):
         if layers[name].params >= elements and layers[name].size_bytes >= before.bytes_of(elements):

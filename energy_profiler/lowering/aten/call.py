@@ -3,17 +3,18 @@
 import inspect
 from collections import ChainMap
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from itertools import cycle
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from energy_profiler.ir.builder import Builder, tensor
-from energy_profiler.ir.graph import ACTIVATION, LITERAL, Unknown, Value
+from energy_profiler.ir.builder import RESHAPE, Builder, tensor
+from energy_profiler.ir.graph import ACTIVATION, LITERAL, Map, Node, Origin, Unknown, Value
 from energy_profiler.lowering.aten import distances, layout, pointwise, products, quantised, spectra, windows
 from energy_profiler.lowering.aten.rule import Results, Rule, values_in
+from energy_profiler.lowering.elementwise import FREE
 
 _RULES = ChainMap(*(module.RULES for module in (quantised, spectra, distances, windows, products, pointwise, layout)))
 
@@ -80,7 +81,8 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
         targets = values_in(args[:1])
 
     made: Value | Results
-    if role < ACTIVATION and not (op.sees_constants and op.rule):
+    is_put_off = role < ACTIVATION and not (op.sees_constants and op.rule)
+    if is_put_off:
         made = [tensor(part.shape, part.dtype, max(role, LITERAL)) for part in out]
     elif op.rule:
         made = op.rule(builder, out, *args, **kwargs)
@@ -91,7 +93,15 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
         results += _by_products(results[0], out[len(results) :])
 
     if role < ACTIVATION:
-        results = _as_constants(op, args, kwargs, results)
+        plain, results = results, _as_constants(op, args, kwargs, results)
+        if is_put_off and op.rule and results:
+            builder.origins[results[0]] = partial(_origin, builder.origins, op.rule, out, args, kwargs)
+        elif op.name in ("lift_fresh", "lift_fresh_copy"):  # torch.tensor() of numbers in the code
+            builder.origins[results[0]] = Node(Map("literal", FREE, (None,)), (args[0],), (results[0],), builder.layer)
+        elif not is_put_off:
+            for before, after in zip(plain, results, strict=True):
+                if before in builder.origins:
+                    builder.origins[after] = builder.origins[before]
     if op.is_view:
         for result, source in zip(results, cycle(values_in(args[:1]))):
             builder.alias(result, source)
@@ -99,6 +109,17 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
         for target, result in zip(targets, results, strict=False):
             builder.overwrite(target, result)
     return results
+
+
+def _origin(
+    origins: dict[Value, Origin], rule: Rule, out: Results, args: list[Any], kwargs: dict[str, Any]
+) -> Node | None:
+    """A call on constants is lowered only when someone asks how its result is computed."""
+    builder = Builder()
+    builder.origins = origins
+    made = rule(builder, out, *args, **kwargs)
+    results = [made] if isinstance(made, Value) else made
+    return Node(RESHAPE, (results[0],), (out[0],), builder.layer) if results else None
 
 
 def _by_products(result: Value, like: Results) -> Results:

@@ -87,8 +87,8 @@ def _copy(builder: Builder, out: Results, target: Value, source: Any, *_: Any, *
     return elementwise(builder, "cast", target.shape, target.dtype, source)
 
 
-def _move(kind: Any) -> Rule:
-    op = Move(kind)
+def _move(kind: Any, fills: tuple[float, ...] | None = None) -> Rule:
+    op = Move(kind, fills=fills)
 
     def rule(builder: Builder, out: Results, first: Any, *args: Any, **kwargs: Any) -> Results:
         return builder.emit_many(op, values_in((first, *args, *kwargs.values())), out)
@@ -106,13 +106,17 @@ def _concat(builder: Builder, out: Results, tensors: list[Value], *_: Any, **__:
     return builder.emit(Move("concat"), parts, out[0].shape, out[0].dtype)
 
 
-def _pad(builder: Builder, out: Results, source: Value, pad: list[int], *_: Any, **__: Any) -> Value:
+def _pad(
+    builder: Builder, out: Results, source: Value, pad: list[int], mode: Any = None, value: Any = None, **_: Any
+) -> Value:
+    """Serves overloads without ``mode`` too, whose value then arrives under that name."""
+    fill = next((number for number in (value, mode) if isinstance(number, int | float)), 0)
     if all(amount <= 0 for amount in pad):
         return builder.view(source, out[0].shape, SELECT)
     # ATen lists the last axis first, and may leave out leading axes. An odd list stands for unknown amounts.
     listed = () if len(pad) % 2 else (*pad, *[0] * (2 * len(source.shape) - len(pad)))
     padding = tuple(zip(listed[::2], listed[1::2], strict=True))[::-1]
-    return builder.emit(Move("pad", padding), (source,), out[0].shape, out[0].dtype)
+    return builder.emit(Move("pad", padding, fills=(fill,)), (source,), out[0].shape, out[0].dtype)
 
 
 def _patches(
@@ -179,7 +183,7 @@ def _bag(
     rows = builder.emit(Move("gather"), (weight, indices), (indices.elements, out[0].shape[-1]), out[0].dtype)
     if per_sample_weights:
         rows = apply(builder, "mul", rows, per_sample_weights)
-    return reductions.combine(builder, ("sum", "mean", "max")[mode], rows, out[0].shape, rows.elements)
+    return reductions.combine(builder, ("uneven_sum", "uneven_mean", "search")[mode], rows, out[0].shape, rows.elements)
 
 
 def _evenly_spaced(builder: Builder, out: Results, start: Any, end: Any, *_: Any, **__: Any) -> Value:
@@ -195,11 +199,17 @@ def _new(role: int) -> Rule:
 
 def _full(builder: Builder, out: Results, like: Any, fill_value: Any, *_: Any, **__: Any) -> Value:
     fill = fill_value if isinstance(fill_value, int | float) else None
-    return Value(out[0].shape, out[0].dtype, out[0].elements, BLANK, fill=fill)
+    result = Value(out[0].shape, out[0].dtype, out[0].elements, BLANK, fill=fill or None)
+    builder.origins[result] = (lambda: None) if fill is None else float(fill)
+    return result
 
 
 def _new_full(builder: Builder, out: Results, like: Any, size: Any, fill_value: Any, *_: Any, **__: Any) -> Value:
     return _full(builder, out, like, fill_value)
+
+
+def _zeros(builder: Builder, out: Results, *_: Any, **__: Any) -> Value:
+    return _full(builder, out, None, 0)
 
 
 def _ones(builder: Builder, out: Results, *_: Any, **__: Any) -> Value:
@@ -234,11 +244,9 @@ VIEWS: dict[str, Rule] = table(
 
 # Operators that make a new tensor, and take only the shape and dtype of a tensor argument.
 FILLS = table(
-    (
-        "empty zeros empty_like zeros_like new_empty new_zeros empty_strided new_empty_strided empty_permuted "
-        "scalar_tensor zero",
-        _new(BLANK),
-    ),
+    ("empty empty_like new_empty empty_strided new_empty_strided empty_permuted", _new(BLANK)),
+    ("zeros zeros_like new_zeros zero", _zeros),
+    ("scalar_tensor", lambda builder, out, s, **_: _full(builder, out, None, s)),
     ("ones ones_like new_ones", _ones),
     ("full full_like", _full),
     ("new_full", _new_full),
@@ -265,9 +273,10 @@ RULES: dict[str, Rule] = {
         ("im2col", _patches),
         ("repeat_interleave", _interleave),
         ("repeat tile", _repeat),
+        ("roll fft_fftshift fft_ifftshift", _move("copy", fills=())),
         (
-            "roll tril triu diag diag_embed one_hot complex max_unpool2d max_unpool3d block_diag diagflat "
-            "fft_fftshift fft_ifftshift _pack_padded_sequence _pad_packed_sequence pad_sequence",
+            "tril triu diag diag_embed one_hot complex max_unpool2d max_unpool3d block_diag diagflat "
+            "_pack_padded_sequence _pad_packed_sequence pad_sequence",
             _move("copy"),
         ),
         ("embedding index _unsafe_index index_select gather take take_along_dim masked_select", _gather),

@@ -6,7 +6,7 @@ from energy_profiler.ir.builder import SELECT, Builder
 from energy_profiler.ir.graph import Value
 from energy_profiler.lowering import table
 from energy_profiler.lowering.aten.rule import Results, Rule, values_in
-from energy_profiler.lowering.elementwise import COSTS, apply, elementwise, noise, power
+from energy_profiler.lowering.elementwise import COSTS, apply, elementwise, fake_quantise, noise, power
 
 
 def function(kind: str) -> Rule:
@@ -33,6 +33,15 @@ def _clamp(builder: Builder, out: Results, source: Value, min: Any = None, max: 
     return elementwise(builder, kind, out[0].shape, out[0].dtype, source, min, max)
 
 
+def _hardtanh(builder: Builder, out: Results, source: Value, min_val: float = -1, max_val: float = 1) -> Value:
+    return _clamp(builder, out, source, min_val, max_val)
+
+
+def _divide(builder: Builder, out: Results, first: Any, second: Any, rounding_mode: str | None = None) -> Value:
+    kind = {"floor": "floor_divide", "trunc": "trunc_divide"}.get(rounding_mode or "", "div")
+    return elementwise(builder, kind, out[0].shape, out[0].dtype, first, second)
+
+
 def _power(builder: Builder, out: Results, base: Any, exponent: Any) -> Value:
     return power(builder, out[0].shape, out[0].dtype, base, exponent)
 
@@ -54,12 +63,34 @@ def _draw(builder: Builder, out: Results, *args: Any, **kwargs: Any) -> Value:
     return noise(builder, out[0].shape, out[0].dtype, values_in((*args, *kwargs.values())))
 
 
-def _fake_quantise(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> Value:
-    return apply(builder, "fake_quantise", source)
+def _bernoulli(builder: Builder, out: Results, *args: Any, **kwargs: Any) -> Value:
+    return noise(builder, out[0].shape, out[0].dtype, values_in((*args, *kwargs.values())), "bernoulli")
+
+
+def _fake_quantise_tensor(
+    builder: Builder, out: Results, source: Value, scale: Any, zero: Any, least: int, most: int, *_: Any, **__: Any
+) -> Value:
+    return fake_quantise(builder, source, least, most, None if type(zero) is Value else zero)
+
+
+def _fake_quantise_channels(
+    builder: Builder, out: Results, source: Value, scale: Any, zero: Any, axis: int, least: int, most: int,
+    *_: Any, **__: Any,
+) -> Value:  # fmt: skip
+    return fake_quantise(builder, source, least, most, None, axis)
+
+
+def _observe_and_fake_quantise(
+    builder: Builder, out: Results, source: Value, observes: Any, quantises: Any, running_min: Any, running_max: Any,
+    scale: Any, zero: Any, rate: float, least: int, most: int, axis: int, per_row_fake_quant: bool = False,
+    *_: Any, **__: Any,
+) -> Value:  # fmt: skip
+    return fake_quantise(builder, source, least, most, None, axis if per_row_fake_quant else None)
 
 
 DRAWS = table(
-    ("random bernoulli normal normal_functional uniform exponential poisson cauchy log_normal geometric", _draw)
+    ("random normal normal_functional uniform exponential poisson cauchy log_normal geometric", _draw),
+    ("bernoulli", _bernoulli),
 )
 
 _SPECIAL_FUNCTIONS = """
@@ -81,13 +112,11 @@ _OTHER_NAMES = {
     **{kind: f"arc{kind[1:]}" for kind in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
     "mul": "multiply outer ger",
     "affine": "addr",
-    "div": "divide true_divide",
     "neg": "negative",
     "abs": "absolute",
     "sign": "sgn",
     "maximum": "fmax",
     "minimum": "fmin",
-    "clamp": "hardtanh relu6",
     "leaky_relu": "prelu _prelu_kernel rrelu rrelu_with_noise rrelu_with_noise_functional",
     "elu": "selu celu",
     "log_sigmoid": "log_sigmoid_forward",
@@ -109,7 +138,7 @@ _OTHER_NAMES = {
 }
 
 # Kinds that are steps of other operators, and none of ATen's own.
-_STEPS = ("huber", "binary_cross_entropy", "logit_cross_entropy", "special_function")
+_STEPS = ("huber", "binary_cross_entropy", "logit_cross_entropy", "special_function", "trunc_divide")
 
 RULES: dict[str, Rule] = {
     **{kind: function(kind) for kind in COSTS if kind not in _STEPS},
@@ -120,15 +149,23 @@ RULES: dict[str, Rule] = {
         ("sub subtract", _sum("sub")),
         ("rsub", _sum("sub", swapped=True)),
         ("clamp clip", _clamp),
+        ("hardtanh", _hardtanh),
+        ("relu6", lambda builder, out, source: _clamp(builder, out, source, 0, 6)),
+        ("div divide true_divide", _divide),
         ("pow float_power", _power),
         ("gelu", _gelu),
         ("glu", _glu),
         ("masked_fill", _masked_fill),
         (
-            "fake_quantize_per_tensor_affine fake_quantize_per_channel_affine fused_moving_avg_obs_fake_quant "
-            "fake_quantize_per_tensor_affine_cachemask fake_quantize_per_channel_affine_cachemask "
-            "_fake_quantize_learnable_per_tensor_affine _fake_quantize_learnable_per_channel_affine",
-            _fake_quantise,
+            "fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine_cachemask "
+            "_fake_quantize_learnable_per_tensor_affine",
+            _fake_quantise_tensor,
         ),
+        (
+            "fake_quantize_per_channel_affine fake_quantize_per_channel_affine_cachemask "
+            "_fake_quantize_learnable_per_channel_affine",
+            _fake_quantise_channels,
+        ),
+        ("fused_moving_avg_obs_fake_quant", _observe_and_fake_quantise),
     ),
 }

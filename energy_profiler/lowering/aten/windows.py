@@ -22,13 +22,13 @@ def _extreme(kind: str) -> Rule:
     def rule(builder: Builder, out: Results, source: Value, other: Any = None, *_: Any, **__: Any) -> Value:
         if type(other) is Value:
             return elementwise(builder, kind, out[0].shape, out[0].dtype, source, other)
-        return reductions.reduce(builder, "max", source, out[0].shape)
+        return reductions.reduce(builder, kind[:3], source, out[0].shape)
 
     return rule
 
 
 def _aminmax(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> Results:
-    return [reductions.reduce(builder, "max", source, part.shape) for part in out]
+    return [reductions.reduce(builder, how, source, part.shape) for how, part in zip(("min", "max"), out, strict=False)]
 
 
 def _variance(root: bool) -> Rule:
@@ -63,15 +63,22 @@ def _diff(
 ) -> Value:
     shape, result = list(out[0].shape), source
     for order in reversed(range(n)):
+        shifted = builder.view(result, result.shape, SELECT)
         shape[dim] = out[0].shape[dim] + order
-        result = elementwise(builder, "sub", tuple(shape), out[0].dtype, result, result, prepend, append)
+        result = elementwise(builder, "sub", tuple(shape), out[0].dtype, shifted, result, prepend, append)
         prepend = append = None
     return builder.view(result, out[0].shape)
 
 
+_EVEN_WINDOWS = {"ceil_mode": False, "count_include_pad": True, "divisor_override": None}
+
+
 def _pool(function: str, axes: int) -> Rule:
-    def rule(builder: Builder, out: Results, source: Value, kernel_size: Any, *_: Any, **__: Any) -> Value:
-        return reductions.pool(builder, function, source, out[0].shape, prod(per_axis(kernel_size, axes)))
+    def rule(builder: Builder, out: Results, source: Value, kernel_size: Any, *args: Any, **named: Any) -> Value:
+        given = dict(zip(_EVEN_WINDOWS, args[2:], strict=False)) | named
+        is_even = function == "max" or all(given.get(name, usual) == usual for name, usual in _EVEN_WINDOWS.items())
+        how = function if is_even else "uneven_mean"
+        return reductions.pool(builder, how, source, out[0].shape, prod(per_axis(kernel_size, axes)))
 
     return rule
 
@@ -244,7 +251,9 @@ RULES = table(
     ("sum nansum sum_to_size", _reduction("sum")),
     ("mean nanmean", _reduction("mean")),
     ("prod", _reduction("prod")),
-    ("amax amin argmax argmin any all _is_all_true _is_any_true", _reduction("max")),
+    ("amax", _reduction("max")),
+    ("amin", _reduction("min")),
+    ("argmax argmin any all _is_all_true _is_any_true", _reduction("search")),
     ("count_nonzero", _count_nonzero),
     ("trace", _trace),
     ("max", _extreme("maximum")),

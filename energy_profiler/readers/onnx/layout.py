@@ -26,7 +26,9 @@ def _filled(call: Call) -> Value:
     if fill and not fill.numbers:
         return tensor(shape, fill.dtype, BLANK)
     numbers = repeat(fill.numbers[0] if fill else 0.0, prod(shape))
-    return call.literal(shape, fill.dtype if fill else "float32", numbers, BLANK)
+    result = call.literal(shape, fill.dtype if fill else "float32", numbers, BLANK)
+    call.builder.origins[result] = float(fill.numbers[0] if fill else 0)
+    return result
 
 
 def _range(call: Call) -> Value:
@@ -131,7 +133,9 @@ def _pad(call: Call) -> Value:
         return identity(call)
     if max(pads) <= 0:
         return call.builder.view(source, shapes.padded(source.shape, padding), SELECT)
-    return call.builder.emit(Move("pad", padding), (source,), shapes.padded(source.shape, padding), source.dtype)
+    fill = call.known.get(value) if (value := call.optional(2)) else [call.get("value", 0)]
+    op = Move("pad", padding, fills=tuple(fill) if fill else None)
+    return call.builder.emit(op, (source,), shapes.padded(source.shape, padding), source.dtype)
 
 
 def _gather(call: Call) -> Value:

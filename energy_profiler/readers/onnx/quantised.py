@@ -17,7 +17,9 @@ def _quantise(call: Call) -> Value:
     source, zero = call[0], call.optional(2)
     dtype = zero.dtype if zero else DTYPES.get(call.get("output_dtype"), "int8")
     if source.role < ACTIVATION:
-        return derived(source.shape, dtype, "quantise", [source])
+        stored = derived(source.shape, dtype, "quantise", [source])
+        call.builder.note_same(stored, call.builder.view(source, source.shape, View("quantise"), dtype))
+        return stored
     return call.builder.view(source, source.shape, View("quantise"), dtype)
 
 

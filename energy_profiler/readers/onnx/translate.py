@@ -139,6 +139,8 @@ class _Translation:
             self.unclaimed[value] = [value]
         if stored.numbers is not None:
             self.known[value] = stored.numbers
+            if role <= LITERAL and len(set(stored.numbers)) == 1:
+                self.builder.origins[value] = float(stored.numbers[0])
         return value
 
     def _step(

@@ -54,7 +54,9 @@ def pool(combining: str) -> Rule:
         shape = source.shape[:2] + slide(call, kernel)[1]
         if prod(kernel) == 1 and shape == source.shape:
             return [identity(call)]
-        result = reductions.pool(call.builder, combining, source, shape, prod(kernel))
+        is_padded = any(call.get("pads", ())) or pads_to_same(call)
+        is_uneven = combining == "mean" and (call.get("ceil_mode") or (is_padded and not call.get("count_include_pad")))
+        result = reductions.pool(call.builder, "uneven_mean" if is_uneven else combining, source, shape, prod(kernel))
         return [result, call.builder.view(result, shape, dtype="int64")] if call.results > 1 else [result]
 
     return rule
@@ -105,7 +107,7 @@ def _lp_normalise(call: Call) -> Value:
 
 
 def _arg_extreme(call: Call) -> Value:
-    return reductions.reduce(call.builder, "max", call[0], _reduced(call, [call.axis(0)]), "int64")
+    return reductions.reduce(call.builder, "search", call[0], _reduced(call, [call.axis(0)]), "int64")
 
 
 def _cumulative_sum(call: Call) -> Value:
@@ -206,7 +208,7 @@ RULES: dict[str, Rule] = table(
     ("ReduceMean", _reduction(_by("mean"))),
     ("ReduceProd", _reduction(_by("prod"), lambda numbers: min(prod(numbers), 2**63))),
     ("ReduceMax", _reduction(_by("max"), max)),
-    ("ReduceMin", _reduction(_by("max"), min)),
+    ("ReduceMin", _reduction(_by("min"), min)),
     ("ReduceSumSquare", _reduction(_by("sum", before="square"))),
     ("ReduceLogSum", _reduction(_by("sum", after="log"))),
     ("ReduceLogSumExp", _reduction(reductions.log_sum_exp)),

@@ -87,6 +87,8 @@ class Exported:
             largest = ", ".join(f"{size:,}" for size in list(sizes.bounded.values())[:6])
             builder.assume(f"Some sizes depend on the data; each is counted at its largest ({largest}).")
         held = [value for name, value in stored.items() if name in state]
+        for value in held:
+            builder.note_state(value, builder.current(value))
         return _checked(builder.finish([*fed.values(), *held], [*values_in(outputs), *held]))
 
     def _bind_stored(

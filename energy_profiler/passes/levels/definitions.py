@@ -1,0 +1,162 @@
+"""How each value is computed, online or offline, and which values are equal whatever the input.
+
+``soft + (hard - soft)`` is equal to ``hard``, since its linear form cancels down to it.
+"""
+
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any
+
+from energy_profiler.ir.builder import RESHAPE, SELECT
+from energy_profiler.ir.graph import Graph, Map, Node, Origin, Reduce, Value, View
+from energy_profiler.passes.levels.numbers import FUNCTIONS
+
+_MAX_EXPANSIONS = 12
+_ARITIES = {"clamp": 3, "where": 3, "ldexp": 2, "copysign": 2, "heaviside": 2, "trunc_divide": 2, "cast": 1}
+_ARITIES |= dict.fromkeys((kind for kind in FUNCTIONS if kind not in _ARITIES), 1)
+_ARITIES |= dict.fromkeys(
+    """
+    add sub mul div floor_divide remainder fmod pow maximum minimum clamp_min clamp_max eq ne lt le gt ge
+    logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor bitwise_left_shift
+    """.split(),  # noqa: SIM905
+    2,
+)
+_ARITIES |= dict.fromkeys(("bitwise_not", "signbit", "literal"), 1)
+
+
+def arguments(node: Node) -> list[Value | float] | None:
+    """Those of an elementwise function that we know, in their order, if the node has them all."""
+    op = node.op
+    if type(op) is not Map or len(op.operands) != _ARITIES.get(op.kind) or op.operands.count(None) != len(node.inputs):
+        return None
+    inputs = iter(node.inputs)
+    return [next(inputs) if number is None else number for number in op.operands]
+
+
+def sources_first(value: Value, done: Container[Value], sources: Callable[[Value], Sequence[Value]]) -> Iterator[Value]:
+    """The values that are not ``done``, each after its sources, except in a cycle. Chains are too long to recurse."""
+    pending, seen = [(value, False)], set()
+    while pending:
+        value, is_ready = pending.pop()
+        if is_ready:
+            yield value
+        elif value not in done and value not in seen:
+            seen.add(value)
+            pending += [(value, True), *((source, False) for source in sources(value))]
+
+
+class Definitions:
+    def __init__(self, graph: Graph) -> None:
+        self._origins: dict[Value, Origin] = graph.origins or {}
+        self._makers = {node.outputs[0]: node for node in graph.nodes if node.outputs}
+        self._equals: dict[Value, Value] = {}
+        self._depths: dict[Value, int] = {}
+        self._by_recipe: dict[Any, Value] = {}
+        self._zeros: set[Value] = set()  # such as soft - soft.detach()
+        self.hard_parts: dict[Value, Value] = {}  # of the estimators that ``equal`` has met
+
+    def __contains__(self, value: Value) -> bool:
+        return value in self._makers or value in self._origins
+
+    def origin(self, value: Value) -> Node | float | None:
+        origin = self._makers.get(value) or self._origins.get(value)
+        if callable(origin):
+            origin = origin()
+            self._origins[value] = (lambda: None) if origin is None else origin
+        return origin
+
+    def maker(self, value: Value) -> Node | None:
+        return origin if type(origin := self.origin(value)) is Node else None
+
+    def equal(self, value: Value) -> Value:
+        """The one value that stands for all that are equal to this, after broadcasting."""
+        if value not in self._equals:
+            for each in sources_first(value, self._equals, self._sources):
+                self._equals[each] = self._find_equal(each)
+        return self._equals[value]
+
+    def _sources(self, value: Value) -> Sequence[Value]:
+        node = self.maker(value)
+        return node.inputs if node and (type(node.op) is View or arguments(node) or _is_overall(node)) else ()
+
+    def _find_equal(self, value: Value) -> Value:
+        node, sources = self.maker(value), [self._equals[source] for source in self._sources(value)]
+        if node and sources and _changes_nothing(node, value):
+            return sources[0]
+        self._depths[value] = 1 + max((self._depths[source] for source in sources), default=0)
+        recipe: Any = value.derivation and (value.derivation, value.shape)
+        if node and sources and node.op != SELECT:
+            form = self._cancelled(value)
+            if form == {} or (node.op.kind == "mul" and not self._zeros.isdisjoint(sources)):
+                self._zeros.add(value)
+            elif form and value.dtype.is_float:
+                self.hard_parts[value] = hard = next(iter(form))
+                return self._equals[hard]
+            recipe = (node.op, value.shape, value.dtype, *sources, *(source.shape for source in node.inputs))
+        return self._by_recipe.setdefault(recipe, value) if recipe else value
+
+    def _linear(self, value: Value) -> list[tuple[Value | None, float]] | None:
+        """The value as a sum of multiples of others, where None stands for 1."""
+        node = self.maker(value)
+        given = node and node.op.kind in ("add", "sub", "neg", "mul", "div") and arguments(node)
+        if not (node and given):
+            return None
+        terms = [(one, 1.0) if isinstance(one, Value) else (None, one) for one in given]
+        (first, a), (last, b) = terms[0], terms[-1]
+        match node.op.kind:
+            case "add":
+                return terms
+            case "sub" | "neg":
+                return [*terms[:-1], (last, -b)]
+            case "mul" if not (first and last):
+                return [(first or last, a * b)]
+            case "div" if b and not last and value.dtype.is_float:
+                return [(first, a / b)]
+        return None
+
+    def _cancelled(self, value: Value) -> dict[Value, float] | None:
+        """The linear form, if it cancels down to nothing or to one value. The latest term is expanded first."""
+        form: dict[Value | None, float] = {value: 1}
+        met: dict[Value | None, Value | None] = {}
+        latest, has_cancelled = value, False
+        for _ in range(_MAX_EXPANSIONS):
+            if not (terms := self._linear(latest)):
+                return None
+            times = form.pop(latest)
+            for term, factor in terms:
+                key = term and self._equals[term]
+                met[key], before = term, form.pop(key, 0)
+                if key not in self._zeros and abs(before + times * factor) > 1e-9 * abs(before):
+                    form[key] = before + times * factor
+                elif key:
+                    has_cancelled = True
+            if not form:
+                return {}
+            if has_cancelled and list(form.values()) == [1] and (hard := met[next(iter(form))]):
+                return {hard: 1}
+            linear = [key for key in form if key and self._linear(key)]
+            if not linear:
+                return None
+            latest = max(linear, key=self._depths.__getitem__)
+        return None
+
+
+def _is_overall(node: Node) -> bool:
+    return (
+        type(node.op) is Reduce and bool(node.op.function) and node.outputs[0].elements == 1 and node.op.kind != "pool"
+    )
+
+
+def _changes_nothing(node: Node, value: Value) -> bool:
+    """Whether the node only renames, broadcasts or widens its input."""
+    source = node.inputs[0]
+    if node.op.kind == "cast":
+        return value.dtype.is_float
+    if node.op not in (RESHAPE, SELECT) or source.dtype.is_float > value.dtype.is_float:
+        return False
+    if source.dtype != value.dtype and source.dtype.bits not in (4, 8):  # the same bits as another dtype
+        return False
+    if node.op == RESHAPE:
+        return source.shape == value.shape
+    sizes = zip(reversed(source.shape), reversed(value.shape), strict=False)
+    is_larger = value.elements > source.elements and len(value.shape) >= len(source.shape)
+    return is_larger and all(before in (1, after) for before, after in sizes)
