@@ -8,7 +8,7 @@ import sys
 import tracemalloc
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import pytest
 import torch
@@ -170,7 +170,7 @@ def examples(hint, depth=0):
         most = max(map(len, choices.values()))
         return [hint(**{name: each[turn % len(each)] for name, each in choices.items()}) for turn in range(most)]
     plain = {int: [1, 2], float: [0.5, float("-inf")], bool: [True, False], str: ["é\n"], DType: [DTYPES["int4"]]}
-    return plain.get(hint) or list(hint)
+    return [1] if hint is Any else plain.get(hint) or list(hint)
 
 
 def test_every_field_survives():

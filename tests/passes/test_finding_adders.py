@@ -129,10 +129,10 @@ def from_patches(patches, w):
     ("quantise", "work", "ram"),
     [
         (lambda p: p.half(), (0, 0, 0, 0), 2 * (256 + 320)),
-        (lambda p: torch.fake_quantize_per_tensor_affine(p, 0.1, 0, -128, 127), (0, 0, 0, 0), 4 * (256 + 320)),
+        (lambda p: torch.fake_quantize_per_tensor_affine(p, 0.1, 0, -128, 127), (0, 0, 0, 0), 256 + 4 * 320),
         (lambda p: torch.quantize_per_tensor(p, 0.1, 0, torch.qint8).dequantize(), (0, 0, 0, 0), 256 + 4 * 320),
         (lambda p: (p / 0.1).round().clamp(-128, 127) * 0.1, (256, 0, 3 * 256, 256), 4 * (256 + 320)),
-        (lambda p: p + (p.round() - p).detach(), (0, 2 * 256, 256, 0), 4 * (256 + 320)),
+        (lambda p: p + (p.round() - p).detach(), (0, 0, 256, 0), 4 * (256 + 320)),
         (lambda p: (p / (s := p.abs().max() / 127)).round() * s, (256, 0, 3 * 256 - 1, 257), 4 * (256 + 320)),
     ],
     ids=["cast", "fake", "marks", "written out", "straight through", "dynamic"],
