@@ -50,6 +50,7 @@ class Verdict(Struct, frozen=True):
     baseline_model: str | None = None  # whose report it was held to, if not its own
     what_if: Sequence[str] = ()
     inputs: str = ""
+    batch: int = 1
 
     @property
     def status(self) -> Status:
@@ -119,6 +120,7 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
         baseline.model if baseline and baseline.model != report.model else None,
         report.what_if,
         _inputs(report),
+        report.batch,
     )
 
 

@@ -9,6 +9,7 @@ from pytest import approx
 from torch import nn
 
 import energy_profiler as ep
+from energy_profiler.cli.dispatch import run
 from energy_profiler.render import render
 
 QUICK = settings(max_examples=25, derandomize=True, deadline=None, database=None)
@@ -56,6 +57,36 @@ def test_a_sample_never_costs_more_in_a_larger_batch(kind, hw, batch, more, size
 )
 def test_channels_and_steps_are_no_batch(model, shape):
     assert ep.profile(model, shape).batch == 1
+
+
+WIRED = {
+    "flat steps": (lambda s, x: s.layer(x.view(-1, 16, 64)), nn.GRU(64, 8, batch_first=True), lambda b: [(b, 1024)]),
+    "flat tokens": (lambda s, x: s.layer(x.view(-1, 16, 64)), encoder(True), lambda b: [(b, 1024)]),
+    "a class token": (lambda s, x: s.layer(torch.cat([x[:, :1], x], 1)), encoder(True), lambda b: [(b, 15, 64)]),
+    "cross attention": (
+        lambda s, x, y: s.layer(x, y, y),
+        nn.MultiheadAttention(64, 4),
+        lambda b: [(12, b, 64), (40, b, 64)],
+    ),
+    "frames first": (lambda s, x: s.layer(x.permute(1, 2, 0)), nn.Conv1d(64, 8, 3), lambda b: [(100, b, 64)]),
+    "a scalar first": (lambda s, t, x: s.layer(x) * t, nn.Conv2d(3, 8, 3), lambda b: [(1,), (b, 3, 64, 64)]),
+    "a shared matrix first": (lambda s, a, x: a @ s.layer(x), nn.Linear(64, 8), lambda b: [(50, 50), (b, 50, 64)]),
+}
+
+
+@pytest.mark.parametrize("kind", WIRED)
+def test_the_batch_is_found_wherever_it_lies_and_whatever_else_is_as_long(kind):
+    forward, layer, shapes = WIRED[kind]
+    for batch in (1, 3, 16):
+        assert ep.profile(Net(forward, layer=layer), tuple(map(torch.zeros, shapes(batch)))).batch == batch
+
+
+@pytest.mark.parametrize("form", ["table", "md", "html", "latex"])
+@pytest.mark.parametrize("command", [["sweep"], ["check", "--max", "energy=1J"]])
+def test_a_sweep_and_a_check_of_a_batch_say_so(command, form, tmp_path):
+    ep.save_graph(nn.Linear(8, 8), graph := tmp_path / "model.graph", (64, 8))
+    assert run([*command, str(graph), "--format", form, "-o", str(tmp_path / "out")]) == 0
+    assert "all 64 samples" in (tmp_path / "out").read_text()
 
 
 def test_figures_for_a_batch_say_so():

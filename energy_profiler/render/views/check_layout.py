@@ -13,6 +13,7 @@ from energy_profiler.render.document import Cell, Column, Document, Fact, Facts,
 from energy_profiler.render.formats import Subject, find_format
 from energy_profiler.render.screen import PLAIN
 from energy_profiler.render.views.changes_layout import changes_table
+from energy_profiler.render.views.headline import batch_facts
 from energy_profiler.report import SCHEMA
 from energy_profiler.report.gate import EXIT_STATUS, Outcome, Status, Verdict
 from energy_profiler.report.metrics import METRICS
@@ -61,6 +62,7 @@ def _told_apart(verdicts: Sequence[Verdict]) -> list[Verdict]:
 def _notes(verdict: Verdict) -> list[tuple[str, str]]:
     """What a reader must know even of a model that passes, each with its label."""
     return [
+        *((fact.label, fact.text) for fact in batch_facts(verdict.batch)),
         *(("Accepted", f"{doubt.text} ({doubt.code})") for doubt in verdict.doubts if doubt.accepted),
         *([("Baseline", f"it is held to the report of {verdict.baseline_model}")] if verdict.baseline_model else []),
         *(("Caution", text) for text in verdict.cautions),

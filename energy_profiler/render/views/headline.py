@@ -36,10 +36,11 @@ def per_inference(reports: Sequence[Report]) -> str:
     return "Per inference" if batches.keys() == {1} else f"Per batch of {' and '.join(map(units.count, batches))}"
 
 
-def batch_facts(report: Report) -> list[Fact]:
-    if report.batch == 1:
+def batch_facts(*batches: int) -> list[Fact]:
+    if set(batches) <= {1}:
         return []
-    return [Fact("Batch", f"every figure is for all {units.count(report.batch)} samples together")]
+    sizes = " or ".join(map(units.count, sorted(set(batches))))
+    return [Fact("Batch", f"every figure is for all {sizes} samples together")]
 
 
 def input_assumed(report: Report) -> bool:

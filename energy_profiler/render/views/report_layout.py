@@ -47,7 +47,7 @@ def model_facts(report: Report, costs: Sequence[Fact] = ()) -> list[Fact]:
     operations = {kind: noun for kind, noun in OPERATIONS.items() if kind in ("mul", "add") or getattr(totals, kind)}
     facts = [
         Fact("Input", headline.inputs_text(report), alarming=headline.input_assumed(report)),
-        *headline.batch_facts(report),
+        *headline.batch_facts(report.batch),
         *costs,
         Fact("Work", ", ".join(work)),
         Fact("Operations", ", ".join(units.plural(getattr(totals, kind), noun) for kind, noun in operations.items())),

@@ -22,6 +22,7 @@ from energy_profiler.render.document import (
     Table,
 )
 from energy_profiler.render.formats import Subject
+from energy_profiler.render.views.headline import batch_facts
 from energy_profiler.report import SCHEMA
 from energy_profiler.report.metrics import BY_FIELD, TERMS
 from energy_profiler.report.pareto import COLUMNS, Contest, Row, contests, doubt_codes
@@ -142,7 +143,7 @@ def _facts(contest: Contest) -> list[Fact]:
         facts.append(Fact("Precision", f"on {contest.hardware}, {'; '.join(texts)}"))
     if sources := dict.fromkeys(row["input_source"] for row in contest.rows if row["input_source"]):
         facts.append(Fact("Input source", ", ".join(sources)))
-    return facts
+    return facts + batch_facts(*(row["batch"] for row in contest.rows if row["batch"]))
 
 
 def _table(contest: Contest, notes: dict[str, int]) -> Table:
