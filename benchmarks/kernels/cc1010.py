@@ -43,19 +43,19 @@ def single_layers() -> Iterator[Layer]:
             yield Elementwise((size, size, channels), kind, relu=kind != "relu")
 
 
-def turns_of(layer: Layer) -> tuple[str, dict[str, int]]:
-    """The profile's table that prices the layer, and the turns of each loop as the profiler counts them."""
+def trips_of(layer: Layer) -> tuple[str, dict[str, int]]:
+    """The profile's table that prices the layer, and the trips of each loop as the profiler counts them."""
     graph = trace(Spec(Module([layer]))).graph
     (found,) = (each for kernel in fuse(graph) for each in loops(kernel, PATCH))
-    return "kernels" if found.turns.keys() <= set(OTHER_LOOPS) else f"kernels.{found.product}", found.turns
+    return "kernels" if found.trips.keys() <= set(OTHER_LOOPS) else f"kernels.{found.product}", found.trips
 
 
 def fit(layers: list[Layer], cycles: list[int]) -> dict[str, dict[str, float]]:
     """Least squares on relative errors, apart for each kernel."""
     rows = defaultdict(list)
     for layer, simulated in zip(layers, cycles, strict=True):
-        table, turns = turns_of(layer)
-        rows[table, tuple(turns)].append([times / simulated for times in turns.values()])
+        table, trips = trips_of(layer)
+        rows[table, tuple(trips)].append([times / simulated for times in trips.values()])
     tables = defaultdict(dict)
     for (table, names), shares in rows.items():
         each = np.linalg.lstsq(shares, np.ones(len(shares)))[0]

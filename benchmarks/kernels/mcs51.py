@@ -13,7 +13,6 @@ import reference
 from layers import Elementwise, Layer
 from mcs51_kernels import VARIABLES, Places, kernel, subroutines
 
-TOOLS = ("sdas8051", "sdld", "s51")
 CLOCKS_PER_CYCLE = 4
 
 # The DW8051 takes a cycle for each byte of an instruction, but for these. MOVX is without stretch cycles.

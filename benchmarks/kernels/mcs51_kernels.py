@@ -297,7 +297,7 @@ def _advance(pointer: str, step: int) -> str:
 
 
 def _loop(times: int, counter: int | str, body: str) -> str:
-    """``counter`` is the depth of nesting, or a register for a loop of 256 turns at most."""
+    """``counter`` is the depth of nesting, or a register for a loop of 256 trips at most."""
     if times == 1:
         return body
     assert isinstance(counter, int) or times <= 256
@@ -307,5 +307,5 @@ def _loop(times: int, counter: int | str, body: str) -> str:
     if body.count(";") + body.count("\n") < 56:  # within the reach of a relative jump
         return f"{code}{again}: {body}" + "".join(f"djnz {name},{again}\n" for name in names)
     far, done = _label(), _label()
-    turns = "".join(f"djnz {name},{far}\n" for name in names)
-    return f"{code}{again}: {body}{turns}sjmp {done}; {far}: ljmp {again}; {done}:\n"
+    trips = "".join(f"djnz {name},{far}\n" for name in names)
+    return f"{code}{again}: {body}{trips}sjmp {done}; {far}: ljmp {again}; {done}:\n"

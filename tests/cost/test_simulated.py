@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from nets import Net
 from torch import nn
 
 import energy_profiler as ep
@@ -18,12 +19,13 @@ needs_simulator = pytest.mark.skipif(
 
 
 @pytest.fixture
-def turns(tmp_path):
-    """Counts the turns of one loop, on a 1 MHz profile where no other loop takes time."""
+def trips(tmp_path):
+    """Counts the trips of one loop, on a 1 MHz profile where nothing else takes time."""
 
     def count(loop, model, shape, kind="macs"):
         text = (ROOT / "hardware_profiles" / "cc1010.toml").read_text()
         text = re.sub(r"(?m)^(?!patch_bytes|schema)(\w+) = [\d.]+$", r"\1 = 0", text).replace("14.7456", "4")
+        text = re.sub(r"(?m)^(add|mul|compare|special) = .*$", r"\1 = 0", text)
         table = f"[kernels.{kind}]" if kind else "[kernels]"
         before, _, after = text.partition(table)
         (tmp_path / "one.toml").write_text(before + table + after.replace(f"\n{loop} = 0", f"\n{loop} = 1", 1))
@@ -37,9 +39,9 @@ def latency(*layers, shape=(1, 4, 8, 8)):
 
 
 @pytest.mark.parametrize(("linear", "kind"), [(nn.Linear, "macs"), (AdderLinear, "adder_terms")])
-def test_a_deep_row_is_gathered_once_in_pieces_of_96(turns, linear, kind):
+def test_a_deep_row_is_gathered_once_in_pieces_of_96(trips, linear, kind):
     expected = {"term": 3 * 200 * 5, "output": 15, "piece": 3 * 3, "patch_element": 600, "carry": 15 * 3, "tap": 0}
-    assert {loop: turns(loop, linear(200, 5), (3, 200), kind) for loop in expected} == expected
+    assert {loop: trips(loop, linear(200, 5), (3, 200), kind) for loop in expected} == expected
 
 
 @pytest.mark.parametrize("conv", [nn.Conv2d, Adder2d])
@@ -49,10 +51,10 @@ def test_normalisation_and_relu_merge_into_either_kind_of_layer(conv):
     assert latency(conv(4, 6, 3), nn.ReLU(), nn.BatchNorm2d(6)) == pytest.approx(latency(conv(4, 6, 3)) + alone)
 
 
-def test_work_without_a_kernel_follows_the_stated_rule_and_is_named(turns):
+def test_work_without_a_kernel_follows_the_stated_rule_and_is_named(trips):
     model = nn.Sequential(nn.Sigmoid(), nn.Upsample(scale_factor=2))
-    assert turns("term", model, (1, 2, 3, 3)) == 7 * 18
-    assert [turns(loop, model, (1, 2, 3, 3), None) for loop in ("normalise", "relu")] == [18, 72]
+    assert trips("term", model, (1, 2, 3, 3)) == 7 * 18
+    assert [trips(loop, model, (1, 2, 3, 3), None) for loop in ("normalise", "relu")] == [18, 72]
 
     def notes(model):
         return [note for note in ep.profile(model, (1, 2, 3, 3), hw="cc1010").assumptions if "No kernel" in note]
@@ -61,12 +63,12 @@ def test_work_without_a_kernel_follows_the_stated_rule_and_is_named(turns):
     assert notes(nn.Sequential(nn.Conv2d(2, 2, 1), nn.ReLU(), nn.MaxPool2d(2))) == []
 
 
-def test_a_value_that_is_needed_twice_is_not_clamped_in_its_layer(turns):
+def test_a_value_that_is_needed_twice_is_not_clamped_in_its_layer(trips):
     class Gate(nn.Linear):
         def forward(self, x):
             return (y := super().forward(x)) * torch.relu(y)
 
-    assert turns("relu", Gate(4, 5), (1, 4), None) == 5
+    assert trips("relu", Gate(4, 5), (1, 4), None) == 5
 
 
 def test_no_layer_costs_less_than_its_arithmetic():
@@ -141,3 +143,13 @@ def test_the_largest_sums_do_not_overflow(monkeypatch, adder, x, weight):
     p = reference.Parameters(weights, np.array([4 * 133 - total]), np.array([2**14]))  # a quarter, so 133 - 128
     monkeypatch.setattr(reference, "run", lambda *_: ([p], [data, np.full((1, 1, 1), 5, np.int8)]))
     assert mcs51.simulate([Conv((1, 1, depth), 1, adder=adder)]).cycles[0] > 14 * depth
+
+
+def test_no_layer_of_a_long_merged_chain_takes_less_than_its_arithmetic():
+    report = ep.profile(nn.Sequential(*(nn.ReLU6() for _ in range(60))), (1, 4, 8, 8), hw="cc1010")
+    assert all(layer.energy_j >= layer.compute_energy_j * (1 - 1e-9) > 0 for layer in report.layers if layer.flops)
+
+
+def test_a_scale_for_each_pixel_does_not_merge_into_the_scale_for_each_channel(trips):
+    masked = Net(lambda self, x: x * self.mask, mask=torch.rand(2, 2))
+    assert trips("normalise", nn.Sequential(nn.Conv2d(4, 16, 1), masked), (1, 4, 2, 2), kind=None) == 16 * 2 * 2

@@ -12,7 +12,7 @@ from energy_profiler.ir.graph import ACTIVATION, Contract, Map, Node, Reduce, Un
 from energy_profiler.ir.work import OPERATIONS, PRODUCTS, Work
 from energy_profiler.passes.fuse import Kernel
 
-# Each kind of product has its own.
+# Each kind of product has its own cycles for these.
 PRODUCT_LOOPS = (
     "term",
     "output",  # starting the sum, then scale, shift, clamp and store
@@ -33,7 +33,7 @@ _CLAMPS = ("relu", "clamp", "clamp_min", "clamp_max")
 
 
 class Loops(NamedTuple):
-    turns: dict[str, int]
+    trips: dict[str, int]  # by loop
     product: str = "macs"
     stands_in_for: str | None = None  # the work that has no kernel of its own
 
@@ -68,7 +68,7 @@ def loops(kernel: Kernel, patch_bytes: int) -> Iterator[Loops]:
                 yield Loops({"relu": outputs})
             takes = _Takes.CLAMP
         elif function in _SCALINGS and len(data) == 1 and (function != "div" or _divides_data(node)):
-            if takes < _Takes.SCALE or constants > channels:
+            if takes < _Takes.SCALE or constants not in (0, 1, channels):
                 yield Loops({"normalise": outputs})
                 takes, channels = _Takes.SCALE, constants
         elif function in ("add", "sub"):
@@ -97,7 +97,7 @@ def _contraction(node: Node, op: Contract, patch_bytes: int) -> Loops:
     product = next(kind for kind in PRODUCTS if getattr(count.unit_work(node)[0], kind))
     outputs, taps = op.groups * op.rows * op.cols, max(prod(op.kernel), 1)
     if op.kind == "conv" and op.groups > 1 and op.depth == taps > 1:
-        turns = {
+        trips = {
             "depthwise_term": op.terms,
             "depthwise_output": outputs,
             "depthwise_line": op.terms // op.kernel[-1],
@@ -106,10 +106,10 @@ def _contraction(node: Node, op: Contract, patch_bytes: int) -> Loops:
         }
     else:
         patches = _vectors(node, op)[0]
-        turns = _dense(op.terms, outputs, patches, op.depth, patch_bytes)
-        turns["tap"] = patches * (taps - 1) if op.kind == "conv" else 0
+        trips = _dense(op.terms, outputs, patches, op.depth, patch_bytes)
+        trips["tap"] = patches * (taps - 1) if op.kind == "conv" else 0
     has_kernel = op.kind in ("conv", "matmul") and node.inputs[1].role < ACTIVATION
-    return Loops(turns, product, None if has_kernel else op.kind)
+    return Loops(trips, product, None if has_kernel else op.kind)
 
 
 def _dense(terms: int, outputs: int, patches: int, depth: int, patch_bytes: int) -> dict[str, int]:
@@ -144,5 +144,5 @@ def _without_kernel(node: Node, outputs: int, patch_bytes: int) -> Iterator[Loop
         if terms := getattr(work, kind):  # a user rule's, timed as a linear layer of the same inputs and outputs
             read = sum(value.stored_elements for value in node.inputs if value.role == ACTIVATION)
             depth = max(work.terms // max(outputs, 1), 1)
-            turns = _dense(work.terms, outputs, max(read // depth, 1), depth, patch_bytes)
-            yield Loops({loop: times * terms // work.terms for loop, times in turns.items()}, kind, op.kind)
+            trips = _dense(work.terms, outputs, max(read // depth, 1), depth, patch_bytes)
+            yield Loops({loop: times * terms // work.terms for loop, times in trips.items()}, kind, op.kind)

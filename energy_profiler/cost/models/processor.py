@@ -36,7 +36,7 @@ class Processor(Struct, frozen=True):
         return cycles, self.cycle_s and cycles * self.cycle_s
 
     def notes(self, kernels: list[Kernel]) -> list[str]:
-        return ["Its time counts arithmetic alone, without loads or loops."]
+        return ["Latency counts arithmetic alone, without loads or loops."]
 
     def price(self, load: Load, hardware: Hardware) -> Spent:
         cycles, latency = self.time(load)

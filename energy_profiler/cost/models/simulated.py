@@ -49,16 +49,17 @@ class SimulatedProcessor(Struct, frozen=True):
         """
         cycles = total(load.counts, self.arithmetic.cycles)
         for kernel, _ in load.kernels:
-            for unit, times in map(count.unit_work, kernel.nodes):
-                cycles -= times * total(in_full(unit), self.arithmetic.cycles)
-            for turns, product, _stand_in in loops(kernel, self.patch_bytes):
+            works = map(count.unit_work, kernel.nodes)
+            rest = -sum([times * total(in_full(unit), self.arithmetic.cycles) for unit, times in works])
+            for trips, product, _stand_in in loops(kernel, self.patch_bytes):
                 each = self.loop_cycles.get(product, self.loop_cycles["macs"])
-                cycles += kernel.head.repeats * sum([times * each[loop] for loop, times in turns.items()])
+                rest += kernel.head.repeats * sum([times * each[loop] for loop, times in trips.items()])
+            cycles += max(rest, 0)  # a long chain of scales or clamps merges into one loop, but is never free
         latency = cycles * (self.arithmetic.cycle_s or 0.0)
         return replace(self.arithmetic.price(load, hardware), latency_s=latency, energy_j=hardware.drawn_j(latency))
 
     def notes(self, kernels: list[Kernel]) -> Iterator[str]:
-        found = [each for kernel in kernels for each in loops(kernel, self.patch_bytes) if any(each.turns.values())]
+        found = [each for kernel in kernels for each in loops(kernel, self.patch_bytes) if any(each.trips.values())]
         if kinds := sorted({each.stands_in_for for each in found if each.stands_in_for}):
             yield f"No kernel was simulated for {', '.join(kinds)}: the time is assumed."
         for product in sorted({each.product for each in found} - self.loop_cycles.keys()):
