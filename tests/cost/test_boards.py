@@ -125,8 +125,8 @@ def test_naming_a_core_keeps_the_digest(tmp_path):
 
 
 def test_a_core_that_would_do_nothing_is_refused(tmp_path):
-    with pytest.raises(ep.ProfileError, match="use one of cortex-m4, cortex-m7, cortex-m33, or leave it out"):
-        load_hardware(board(tmp_path, 'core = "cortex-m0"'))
+    with pytest.raises(ep.ProfileError, match=r"use one of .*cortex-m4, .*or leave it out"):
+        load_hardware(board(tmp_path, 'core = "z80"'))
     (tmp_path / "chip.toml").write_text('core = "cortex-m4"\n[operations.float32]\nadd_pj = 1\nmul_pj = 2')
     with pytest.raises(ep.ProfileError, match=r"beside \[latency\] only"):
         load_hardware(tmp_path / "chip.toml")

@@ -131,7 +131,7 @@ def _as_constants(op: Operator, args: list[Any], kwargs: dict[str, Any], results
     """The results of a call on constants alone, with what is known of them."""
     if op.name in _KEEP_UNIFORM and (fill := _fill(op.name, *map(_number, args[:2]))):
         results = [replace(results[0], fill=fill)]
-    derivation = hash((op.name, _recipe(args), _recipe(kwargs.items()) if kwargs else ()))
+    derivation = hash((op.name, _hashable(args), _hashable(kwargs.items()) if kwargs else ()))
     return [
         replace(result, derivation=hash((derivation, position))) if result.role < ACTIVATION else result
         for position, result in enumerate(results)
@@ -151,8 +151,8 @@ def _number(argument: Any) -> float | None:
     return argument if isinstance(argument, int | float) else None
 
 
-def _recipe(arguments: Iterable[Any]) -> tuple[Any, ...]:
+def _hashable(arguments: Iterable[Any]) -> tuple[Any, ...]:
     # Text tells 1 from 1.0 and True, and -1 from -2, which all hash alike.
     return tuple(
-        a.identity if type(a) is Value else _recipe(a) if type(a) in (list, tuple) else repr(a) for a in arguments
+        a.identity if type(a) is Value else _hashable(a) if type(a) in (list, tuple) else repr(a) for a in arguments
     )
