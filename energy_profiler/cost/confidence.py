@@ -62,6 +62,16 @@ def adder_cautions(hardware: Hardware) -> Iterator[Caution]:
         yield Caution(Topic.UNMEASURED_LAYERS, text + band)
 
 
+def file_cautions(dtypes: frozenset[str], hardware: Hardware) -> Iterator[Caution]:
+    """A TFLite file runs in its own dtypes, which a fit to measurements may not have seen."""
+    if hardware.accuracy and dtypes and not any(map(hardware.supports, dtypes)):
+        text = (
+            f"The file runs in {' and '.join(sorted(dtypes))}, but the times are those of {hardware.dtype} kernels, "
+            "so it may be many times slower."
+        )
+        yield Caution(Topic.UNMEASURED_LAYERS, text)
+
+
 def narrow_cautions(dtypes: frozenset[str], hardware: Hardware) -> Iterator[Caution]:
     if lacking := sorted(dtype for dtype in dtypes if DTYPES[dtype].is_narrow and not hardware.supports(dtype)):
         text = f"The target has no {' or '.join(lacking)} layers, so they are stored and run as {hardware.dtype} ones."

@@ -21,6 +21,11 @@ CORES = {
 }
 
 
+def kernel_library(hardware: Hardware) -> str:
+    """Whose kernels TensorFlow Lite Micro runs: a build of CMSIS-NN, another library's, or its own."""
+    return hardware.kernel_library or CORES.get(hardware.core or "", "reference")
+
+
 def adder_ratios(hardware: Hardware) -> dict[str, float]:
     """An adder term's time over a MAC's, by the kind of MAC in a Workload. Empty where no kernel was simulated."""
     return _simulated() if CORES.get(hardware.core or "") == "dsp" and hardware.dtype == "int8" else {}

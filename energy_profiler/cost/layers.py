@@ -6,12 +6,15 @@ from typing import Any
 
 from msgspec.structs import asdict, astuple, replace
 
+from energy_profiler.cost.cores import kernel_library
 from energy_profiler.cost.lifetimes import lifetimes
+from energy_profiler.cost.planner import Plan
 from energy_profiler.cost.target import Hardware, Load, Whole
+from energy_profiler.cost.tflm.arena import plan_arena
 from energy_profiler.cost.traffic import traffic_of
 from energy_profiler.ir import count
 from energy_profiler.ir.batch import batch_of
-from energy_profiler.ir.graph import Graph, LayerInfo
+from energy_profiler.ir.graph import ROOT_LAYER, Graph, LayerInfo
 from energy_profiler.ir.program import Program
 from energy_profiler.ir.work import OPERATIONS, in_full
 from energy_profiler.passes.fuse import Kernel
@@ -22,7 +25,11 @@ def layer_costs(
     graph: Graph, kernels: list[Kernel], hardware: Hardware, program: Program | None = None
 ) -> tuple[list[Layer], Totals]:
     traffic = list(traffic_of(kernels))
-    plan = hardware.activations.plan(kernels, lifetimes(graph, kernels))
+    arena = program and plan_arena(program, kernel_library(hardware))
+    if arena:
+        plan = Plan([0] * len(kernels), arena.size_bytes)
+    else:
+        plan = hardware.activations.plan(kernels, lifetimes(graph, kernels))
     whole = Whole(sum(each.flash for each in traffic), batch_of(graph))
     loads: defaultdict[str, Load] = defaultdict(lambda: Load(whole, [], [], {}))
     rows = _rows(graph, program) if program else graph.layers
@@ -41,18 +48,26 @@ def layer_costs(
             load.work.append((node, unit, times))
             for field, number in in_full(unit).items():
                 load.counts[field] = load.counts.get(field, 0) + number * times
+    if program and arena:
+        live = arena.tail_bytes
+        for name in filter(loads.__contains__, rows):  # one that was fused away runs within the one before
+            live_bytes[name] = live = arena.live_bytes.get(name, live)
+        flash_bytes[ROOT_LAYER] += max(program.file_bytes - sum(flash_bytes.values()), 0)
     idle = _layer("", LayerInfo(""), Load(Whole(), [], [], {}), 0, 0, hardware)
     layers = [
         _layer(name, info, loads[name], live_bytes[name], flash_bytes[name], hardware)
         if name in loads
-        else replace(idle, name=name, **asdict(info))
+        else replace(idle, name=name, flash_bytes=flash_bytes[name], **asdict(info))
         for name, info in rows.items()
     ]
     return layers, _totals(layers, idle, plan.peak_bytes)
 
 
 def _rows(graph: Graph, program: Program) -> dict[str, LayerInfo]:
-    """The interpreter also runs what is free in a Graph, such as a reshape, so that gets a row where it runs."""
+    """The interpreter also runs what is free in a Graph, such as a reshape, so that gets a row where it runs.
+
+    The model's own row holds the rest of the file: names, shapes and scales.
+    """
     added: dict[str | None, dict[str, LayerInfo]] = defaultdict(dict)
     previous = None
     for op in program.operators:
@@ -63,7 +78,7 @@ def _rows(graph: Graph, program: Program) -> dict[str, LayerInfo]:
     rows = added[None]
     for name, info in graph.layers.items():
         rows |= {name: info, **added[name]}
-    return rows
+    return {ROOT_LAYER: LayerInfo("flatbuffer"), **rows} if ROOT_LAYER not in rows else rows
 
 
 def _layer(name: str, info: LayerInfo, load: Load, live_bytes: int, flash_bytes: int, hardware: Hardware) -> Layer:

@@ -6,13 +6,17 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from energy_profiler.cost import confidence, revisions
+from energy_profiler.cost.cores import kernel_library
 from energy_profiler.cost.layers import layer_costs
 from energy_profiler.cost.target import Hardware
+from energy_profiler.cost.tflm import firmware
+from energy_profiler.cost.tflm.rules import converted
 from energy_profiler.cost.workload import layer_kind
 from energy_profiler.ir import count
 from energy_profiler.ir.batch import batch_of
 from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.ir.graph import Graph, Unknown
+from energy_profiler.ir.program import Program
 from energy_profiler.ir.traced import Traced, guess_doubts
 from energy_profiler.ir.work import operations_in
 from energy_profiler.passes.dtypes import convert, network_dtypes, with_terms_kept
@@ -23,14 +27,23 @@ from energy_profiler.report import OtherSize, Report, Uncounted
 
 def price(traced: Traced, hardware: Hardware) -> Report:
     """``traced`` holds deployed graphs."""
-    model_dtype, graph = on_hardware(traced.graph, hardware)
+    as_it_stands = hardware.runs_tflm and traced.program is not None
+    model_dtype, graph = on_hardware(traced.graph, hardware, as_it_stands)
+    program = traced.program if as_it_stands else _converted(graph, hardware)
     kernels = fuse(graph)
-    layers, totals = layer_costs(graph, kernels, hardware, traced.program if hardware.runs_tflm else None)
+    layers, totals = layer_costs(graph, kernels, hardware, program)
     flash_limit, ram_limit, notes = hardware.flash_bytes, hardware.ram_bytes, []
     if ram_limit and not flash_limit and hardware.device_class in ("application", "desktop", "gpu"):
         flash_limit, ram_limit = ram_limit, max(ram_limit - totals.flash_bytes, 0)
         notes.append("RAM stands in for flash here, and the limit on activations is what the weights leave of it.")
-    limits = ((totals.flash_bytes, flash_limit), (totals.peak_ram_bytes, ram_limit))
+    built, unsupported = None, []
+    if program:
+        built, unsupported = firmware.firmware(program), firmware.unsupported(program, graph)
+        notes += firmware.notes(program, kernel_library(hardware))
+    limits = (
+        (totals.flash_bytes + (built.code_bytes if built else 0), flash_limit),
+        (totals.peak_ram_bytes, ram_limit),
+    )
     verdicts = [needed <= limit for needed, limit in limits if limit is not None]
     uncounted: Counter[tuple[str, str]] = Counter()
     for node in graph.nodes:
@@ -39,7 +52,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     peak = max(layers, key=lambda layer: layer.live_ram_bytes, default=None)
     doubts = (
         *guess_doubts(traced.guessed, traced.inputs, traced.architecture),
-        *_conversion_doubts(traced, hardware),
+        *(() if as_it_stands else _conversion_doubts(traced, hardware)),
         *revisions.doubts(traced.rules, graph, hardware),
         *graph.doubts,
     )
@@ -48,7 +61,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
             "A width that the profile gives no price for is scaled from the nearest, and a shift or XNOR from its "
             "addition."
         )
-    fits = all(verdicts) if verdicts else None
+    fits = False if unsupported else all(verdicts) if verdicts else None
     report = Report(
         model=traced.name,
         architecture=traced.architecture,
@@ -66,7 +79,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         inputs=traced.inputs,
         batch=batch_of(graph),
         model_dtype=model_dtype,
-        deployed_dtype=model_dtype if hardware.supports(model_dtype) else hardware.dtype,
+        deployed_dtype=model_dtype if as_it_stands or hardware.supports(model_dtype) else hardware.dtype,
         totals=totals,
         doubts=doubts,
         layers=layers,
@@ -75,14 +88,17 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         ram_limit_bytes=ram_limit,
         peak_layer=peak.name if peak else None,
         other_sizes=[
-            OtherSize(other.inputs[0].shape, layer_costs(other, fuse(other), hardware)[1])
+            OtherSize(other.inputs[0].shape, layer_costs(other, fuse(other), hardware, _converted(other, hardware))[1])
             for other in (on_hardware(other, hardware)[1] for other in traced.other_sizes)
         ],
         uncounted=[Uncounted(op, layer, calls) for (op, layer), calls in uncounted.items()],
+        unsupported=unsupported,
+        firmware=built,
         assumptions=[*graph.assumptions, *hardware.assumptions, *hardware.model.notes(kernels), *notes],
         sources=hardware.sources,
     )
-    report = report.with_cautions(confidence.narrow_cautions(network_dtypes(traced.graph), hardware))
+    dtype_cautions = confidence.file_cautions if as_it_stands else confidence.narrow_cautions
+    report = report.with_cautions(dtype_cautions(network_dtypes(traced.graph), hardware))
     if totals.adder_terms:
         report = report.with_cautions(confidence.adder_cautions(hardware))
     if not (accuracy := hardware.accuracy):
@@ -98,6 +114,10 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     )
 
 
+def _converted(graph: Graph, hardware: Hardware) -> Program | None:
+    return converted(graph) if hardware.runs_tflm else None
+
+
 def _conversion_doubts(traced: Traced, hardware: Hardware) -> Iterator[Doubt]:
     """An exported file is what ships, so only its user can say that it will be converted."""
     if not (others := traced.file_dtypes - {hardware.dtype}):
@@ -110,7 +130,7 @@ def _conversion_doubts(traced: Traced, hardware: Hardware) -> Iterator[Doubt]:
         )
 
 
-def on_hardware(graph: Graph, hardware: Hardware) -> tuple[str, Graph]:
+def on_hardware(graph: Graph, hardware: Hardware, as_it_stands: bool = False) -> tuple[str, Graph]:
     """The dtype of most of the model's work, and the model as the hardware and its runtime would hold it."""
     if hardware.activations.folds_padding:
         graph = fold_padding(graph)
@@ -122,5 +142,5 @@ def on_hardware(graph: Graph, hardware: Hardware) -> tuple[str, Graph]:
             unit, times = count.unit_work(node)
             operations[count.arithmetic_dtype(count.operands(node))] += operations_in(unit) * times
         model_dtype = max(sorted(held), key=lambda dtype: operations[dtype])
-    lacking = {dtype for dtype in held if not hardware.supports(dtype)}
+    lacking = {dtype for dtype in held if not (as_it_stands or hardware.supports(dtype))}
     return str(model_dtype), convert(with_terms_kept(graph), lacking, hardware.dtype) if lacking else graph

@@ -61,6 +61,7 @@ REVISIONS = [
     Revision("bops", lambda graph, hardware: True, only_prices=True),
     Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _is_low_bit),
     Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _is_recognised),
+    Revision("flash_bytes peak_ram_bytes", lambda graph, hardware: hardware.runs_tflm, only_prices=True),
 ]
 
 _ENERGY_PARTS = {"mul_energy_j", "add_energy_j", "compute_energy_j"}

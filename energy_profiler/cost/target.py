@@ -99,6 +99,7 @@ class Hardware(Struct, frozen=True):
     digest: str = ""
     low_bit_digest: str = ""
     runs_tflm: bool = False  # TensorFlow Lite Micro then sets its memory and its operators, whatever times them
+    kernel_library: str | None = None  # the interpreter's library of kernels, if not CMSIS-NN
 
     def supports(self, dtype: str) -> bool:
         return dtype == self.dtype or dtype in self.model.dtypes

@@ -21,7 +21,7 @@ SCHEMA = 1
 DEVICE_CLASSES = ("microcontroller", "application", "desktop", "gpu")
 _LOW_BIT_KEY = re.compile(r"^operations\.int[1-7]\.|\.(shift|xnor)(_pj)?$")
 TFLM = "tflite-micro"
-_KEYS = ("schema", "name", "runtime", "interpreter", "class", "core", "dtype", "notes")
+_KEYS = ("schema", "name", "runtime", "interpreter", "kernel_library", "class", "core", "dtype", "notes")
 _COMMON_TABLES = ("sources", "power", "capacity", "activations", "accuracy")
 _MODEL_TABLES = tuple(dict.fromkeys(table for model in COST_MODELS for table in model.tables))
 
@@ -54,10 +54,17 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
         figures=tuple(file.figures),
         sources=_sources(file.figures),
         assumptions=(),
+        kernel_library=file.text("kernel_library") if "kernel_library" in file else None,
         runs_tflm="interpreter" in file,
     )
     if (interpreter := file.text("interpreter", TFLM)) != TFLM:
         raise ProfileError(f"interpreter is {brief(interpreter)}; use {TFLM}, or leave it out")
+    if hardware.kernel_library not in (None, "esp-nn"):
+        raise ProfileError(
+            f"kernel_library is {brief(hardware.kernel_library)}; use esp-nn, or leave it out for CMSIS-NN"
+        )
+    if hardware.kernel_library and not hardware.runs_tflm:
+        raise ProfileError(f'kernel_library needs interpreter = "{TFLM}"; add that, or remove it')
     if hardware.device_class not in (None, *DEVICE_CLASSES):
         raise ProfileError(f"class is {brief(hardware.device_class)}; use one of {', '.join(DEVICE_CLASSES)}")
     if hardware.core not in (None, *CORES):
@@ -124,7 +131,7 @@ def _digest(hardware: Hardware, low_bit: bool) -> str:
         for f in hardware.figures
         if f.key.startswith(priced) and "sleep" not in f.key and bool(_LOW_BIT_KEY.search(f.key)) == low_bit
     )
-    runtime = (TFLM, hardware.core) if hardware.runs_tflm else ()
+    runtime = (TFLM, hardware.kernel_library or hardware.core) if hardware.runs_tflm else ()
     return f"{zlib.crc32(repr((hardware.dtype, hardware.activations.folds_padding, numbers, *runtime)).encode()):08x}"
 
 

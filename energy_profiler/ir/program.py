@@ -9,9 +9,11 @@ from math import prod
 
 from msgspec import Struct
 
+from energy_profiler.ir.dtypes import DTYPES
 from energy_profiler.ir.graph import Shape
 
 CUSTOM = "custom "  # starts the name of an operator that is not a builtin
+VELA = f"{CUSTOM}ethos-u"  # all that Arm's Vela compiled for an Ethos-U
 
 
 class Tensor(Struct, frozen=True, gc=False):
@@ -26,6 +28,12 @@ class Tensor(Struct, frozen=True, gc=False):
     @property
     def elements(self) -> int:
         return prod(self.shape)
+
+    @property
+    def size_bytes(self) -> int:
+        """A resource is a 32-bit handle."""
+        dtype = DTYPES.get(self.dtype.removeprefix("u")) or DTYPES["int32"]
+        return dtype.bytes_of(prod(self.shape))
 
 
 class Operator(Struct, frozen=True, gc=False):
@@ -42,6 +50,7 @@ class Operator(Struct, frozen=True, gc=False):
     is_time_major: bool = False  # of a recurrent layer
     variable: str = ""  # the name that VAR_HANDLE looks up
     calls: tuple[int, ...] = ()  # the subgraphs of CALL_ONCE, IF and WHILE
+    repeats: int = 1  # how many times it runs, in a design with a loop
 
     def operand(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) else None

@@ -56,6 +56,22 @@ class Uncounted(Struct, frozen=True):
     calls: int
 
 
+class Unsupported(Struct, frozen=True):
+    """An operator that the target's runtime cannot run."""
+
+    op: str
+    layer: str
+    reason: str  # as words that follow the operator's name
+
+
+class Firmware(Struct, frozen=True):
+    """What TensorFlow Lite Micro needs beside the file and its arena."""
+
+    code_bytes: int  # of the interpreter and these operators' kernels, in flash
+    operators: tuple[str, ...]  # the methods of MicroMutableOpResolver that register them
+    resource_variables: int = 0
+
+
 class OtherSize(Struct, frozen=True):
     """The totals at another input size, shown when the size had to be assumed."""
 
@@ -150,6 +166,8 @@ class Report(Struct, frozen=True, kw_only=True):
     other_sizes: list[OtherSize]
     guessed: tuple[Guess, ...] = ()  # what neither the user nor the file settled
     uncounted: list[Uncounted]
+    unsupported: list[Unsupported] = []
+    firmware: Firmware | None = None  # on a target that runs TensorFlow Lite Micro
     assumptions: list[str]
     sources: tuple[str, ...] = ()  # of the profile's numbers
     sleep_power_w: float | None = None
@@ -162,6 +180,11 @@ class Report(Struct, frozen=True, kw_only=True):
     def title(self) -> str:
         """The model with its what-ifs."""
         return " + ".join((self.model, *self.what_if))
+
+    @property
+    def code_bytes(self) -> int:
+        """The flash that the runtime takes beside ``totals.flash_bytes``, where that is known."""
+        return self.firmware.code_bytes if self.firmware else 0
 
     @property
     def is_whole(self) -> bool:

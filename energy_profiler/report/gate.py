@@ -12,6 +12,7 @@ from energy_profiler.report import Report
 from energy_profiler.report.changes import Change, have_other_prices, layer_changes, revised_figures
 from energy_profiler.report.limits import Accepted, Budget, Limit
 from energy_profiler.report.metrics import METRICS, ON_TARGET
+from energy_profiler.report.unsupported import unsupported_texts
 
 Status = Literal["within", "over", "unknown"]
 EXIT_STATUS: dict[Status, int] = {"within": 0, "over": 1, "unknown": 2}
@@ -78,7 +79,9 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
 
     limits = list(budget.limits)
     if budget.must_fit:
-        sizes = {"flash": report.flash_limit_bytes, "ram": report.ram_limit_bytes}
+        problems += [f"it cannot run on {report.hardware}: {text}" for text in unsupported_texts(report.unsupported)]
+        flash = report.flash_limit_bytes
+        sizes = {"flash": flash and max(flash - report.code_bytes, 0), "ram": report.ram_limit_bytes}
         limits += [Limit(metric, "fit", size) for metric, size in sizes.items() if size is not None]
         if all(size is None for size in sizes.values()):
             problems.append(f"{report.hardware} states no memory sizes to fit; use a board, or limit flash and ram")

@@ -22,7 +22,7 @@ COLUMNS: dict[str, type] = {
     **FIGURES,
     **dict.fromkeys(("model_dtype", "deployed_dtype", "input_source", "architecture", "guessed"), str),
     "batch": int,
-    **dict.fromkeys(("uncounted", "cautions", "doubts", "error"), str),
+    **dict.fromkeys(("uncounted", "cautions", "doubts", "unsupported", "error"), str),
 }
 
 # One model, at one input, with one what-if, on one target. It has the COLUMNS, and may have more for a layout.

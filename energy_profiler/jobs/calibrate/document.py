@@ -25,6 +25,8 @@ def with_fit(text: str, fitted: Fitted, citation: str) -> str:
     document["class"], document["dtype"] = hardware.device_class, hardware.dtype
     if hardware.runs_tflm:
         document["interpreter"] = TFLM
+    if hardware.kernel_library:
+        document["kernel_library"] = hardware.kernel_library
     if hardware.core:
         document["core"] = hardware.core
     document.setdefault("sources", {}).setdefault(_SOURCE, citation)

@@ -7,6 +7,7 @@ from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.doubts import Code
 from energy_profiler.ir.graph import ACTIVATION, LITERAL, PARAMETER, ROOT_LAYER, Graph, Move, Shape, Unknown, Value
 from energy_profiler.ir.inputs import Input
+from energy_profiler.ir.program import VELA
 from energy_profiler.lowering.constants import Numbers, Unresolved
 from energy_profiler.lowering.shapes import Mismatch
 from energy_profiler.readers.damage import Damaged, require
@@ -76,6 +77,12 @@ class _Translator:
     def _doubt_other_graphs(self) -> None:
         """A subgraph that an operator runs is listed with that operator."""
         model, names = self._model, [op.name for op in self._model.operators]
+        if VELA in names:
+            self._builder.doubt(
+                Code.LEFT_OUT,
+                "Vela has compiled this file for an Ethos-U, which hides its layers in a command stream; "
+                "profile the file from before Vela",
+            )
         calls = any(name.startswith(_RUN_SUBGRAPHS) for name in names if name != "CALL_ONCE")
         uncalled = 0 if calls else len(model.others) - names.count("CALL_ONCE")
         if (others := max(uncalled, model.signatures - 1)) > 0:

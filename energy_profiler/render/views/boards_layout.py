@@ -63,6 +63,8 @@ def layout(reports: Sequence[Report]) -> Document:
 def _verdict(report: Report) -> str:
     if report.fits is not False:
         return headline.fit_word(report)
+    if report.unsupported:
+        return "NO kernel"
     ram_fits = report.ram_limit_bytes is None or report.totals.peak_ram_bytes <= report.ram_limit_bytes
     return "NO flash" if ram_fits else "NO RAM"
 

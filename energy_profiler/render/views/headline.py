@@ -10,6 +10,7 @@ from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.render.document import Cell, Column, Count, Document, Fact, Table
 from energy_profiler.report import Estimate, Report
 from energy_profiler.report.metrics import TERMS, kinds_of_term
+from energy_profiler.report.unsupported import unsupported_texts
 
 _SOURCES = {
     "given": "given",
@@ -76,19 +77,26 @@ def band_text(estimate: Estimate | None, show: Callable[[float], str]) -> str:
 
 def memory_text(report: Report) -> str:
     """The need against each limit."""
-    flash = _need(report, report.totals.flash_bytes, report.flash_limit_bytes, "flash")
+    flash = _need(report, report.totals.flash_bytes + report.code_bytes, report.flash_limit_bytes, flash_name(report))
     ram = _need(report, report.totals.peak_ram_bytes, report.ram_limit_bytes, "peak RAM")
     return f"{flash}; {ram}" + (f", at layer {report.peak_layer}" if report.peak_layer else "")
+
+
+def flash_name(report: Report) -> str:
+    if not report.code_bytes:
+        return "flash"
+    return f"flash ({units.byte_size(report.totals.flash_bytes)} file + {units.byte_size(report.code_bytes)} code)"
 
 
 def excess_text(report: Report) -> str:
     """The limits that the model is over."""
     totals = report.totals
     needs = (
-        (totals.flash_bytes, report.flash_limit_bytes, "flash"),
+        (totals.flash_bytes + report.code_bytes, report.flash_limit_bytes, "flash"),
         (totals.peak_ram_bytes, report.ram_limit_bytes, "RAM"),
     )
-    over = (f"{units.byte_size(most)} of {name}" for need, most, name in needs if most is not None and need > most)
+    over = [f"{units.byte_size(most)} of {name}" for need, most, name in needs if most is not None and need > most]
+    over += [f"no kernel for {unsupported_names(report)}"] if report.unsupported else []
     return f"the target has {' and '.join(over)}"
 
 
@@ -123,9 +131,10 @@ def doubt_facts(reports: Sequence[Report], labels: Sequence[str]) -> list[Fact]:
     """Each doubt and each report's uncounted work once, after the labels of the reports unless it holds for all."""
     doubts = [list(map(doubt_text, report.doubts)) for report in reports]
     uncounted = [[uncounted_text(report)] if report.uncounted else [] for report in reports]
+    unsupported = [unsupported_texts(report.unsupported) for report in reports]
     return [
         Fact(title, text, alarming=True)
-        for title, statements in (("DOUBT", doubts), ("UNCOUNTED", uncounted))
+        for title, statements in (("DOUBT", doubts), ("UNCOUNTED", uncounted), ("UNSUPPORTED", unsupported))
         for text in once(statements, labels)
     ]
 
@@ -137,6 +146,10 @@ def once(statements: Sequence[Sequence[str]], labels: Sequence[str]) -> list[str
         for text in texts:
             holders.setdefault(text, {})[label] = None
     return [text if who.keys() == set(labels) else f"{', '.join(who)}: {text}" for text, who in holders.items()]
+
+
+def unsupported_names(report: Report) -> str:
+    return " ".join(dict.fromkeys(entry.op for entry in report.unsupported))
 
 
 def uncounted_calls(report: Report) -> Counter[str]:
@@ -181,6 +194,7 @@ def cautions(report: Report) -> list[str]:
     found = [f"{report.model}: {doubt_text(doubt)}" for doubt in report.doubts]
     if report.uncounted:
         found.append(f"{report.model} has uncounted operators: {uncounted_text(report)}")
+    found += [f"{report.model} cannot run on {report.hardware}: {t}" for t in unsupported_texts(report.unsupported)]
     if report.fits is False:
         found.append(f"{report.model} does not fit {report.hardware}: {memory_text(report)}")
     return found + [f"{report.model} on {report.hardware}: {text}" for text in report.cautions]

@@ -45,7 +45,12 @@ def _tiles(report: Report) -> Tiles:
             _cost("Energy", totals.energy_j, report.energy_estimate, units.joules, scope, report),
             _cost("Latency", totals.latency_s, report.latency_estimate, units.seconds, "an inference", report),
             _memory(report, "Peak RAM", totals.peak_ram_bytes, report.ram_limit_bytes),
-            _memory(report, "Flash", totals.flash_bytes, report.flash_limit_bytes),
+            _memory(
+                report,
+                "Flash with code" if report.code_bytes else "Flash",
+                totals.flash_bytes + report.code_bytes,
+                report.flash_limit_bytes,
+            ),
         ]
     )
 

@@ -11,7 +11,7 @@ from energy_profiler.report import Report
 from energy_profiler.report.metrics import ON_TARGET
 from energy_profiler.report.pareto import COLUMNS, FIGURES, Row
 
-_CONTEXT = ("input", "batch", "input_source", "deployed_dtype", "model_uncounted", "doubts")
+_CONTEXT = ("input", "batch", "input_source", "deployed_dtype", "model_uncounted", "doubts", "unsupported")
 _DECISIONS = {
     "battery": ("life_s", "inference_share"),
     "sending": ("payload_bytes", "energy_j", "latency_s", "break_even_energy_bytes", "break_even_latency_bytes"),
@@ -41,6 +41,7 @@ def report_row(report: Report) -> Row:
         "architecture": report.architecture or "",
         "guessed": " ".join(dict.fromkeys(report.guessed)),
         "uncounted": " ".join(headline.uncounted_calls(report)),
+        "unsupported": headline.unsupported_names(report),
         "cautions": " | ".join(report.cautions),
         "doubts": headline.doubt_codes(report),
         "notes": [*map(headline.doubt_text, report.doubts), *report.caution_summaries],  # these two are for layouts

@@ -18,7 +18,7 @@ from energy_profiler.render.document import (
     Share,
     Table,
 )
-from energy_profiler.render.views import decision_facts, headline, rollup
+from energy_profiler.render.views import decision_facts, firmware_facts, headline, rollup
 from energy_profiler.report import Layer, Report
 from energy_profiler.report.metrics import kinds_of_term
 
@@ -74,7 +74,7 @@ def _facts(report: Report) -> list[Fact]:
     if (verdict := headline.fit_word(report)) != units.DASH:
         reason = {False: f", it does not fit {report.hardware}", None: ", for the reasons above", True: ""}[report.fits]
         facts.append(Fact("Fits", verdict + reason, alarming=not report.fits))
-    facts += decision_facts.facts(report)
+    facts += firmware_facts.facts(report) + decision_facts.facts(report)
     return facts + [Fact("Caution", text, alarming=True) for text in report.cautions]
 
 

@@ -80,6 +80,7 @@ def cautions(rows: Sequence[Row], interrupted: bool) -> list[str]:
     troubles: dict[str, Callable[[Row], object]] = {
         "failed": lambda row: row["error"],
         "had uncounted operators, which the totals leave out": lambda row: row["uncounted"],
+        "had operators that the runtime cannot run": lambda row: row["unsupported"],
         **{f"had the doubt {code}": partial(_has_doubt, code) for code in codes},
         "had no accuracy to compete with": lambda row: (
             measured and row["accuracy"] is None and not (row["what_if"] or row["error"])
@@ -152,6 +153,7 @@ def _table(contest: Contest, notes: dict[str, int]) -> Table:
 
     def marks(row: Row) -> str:
         texts = [*([f"the totals leave out {row['uncounted']}"] if row["uncounted"] else []), *row.get("notes", ())]
+        texts += [f"the runtime cannot run {row['unsupported']}"] if row["unsupported"] else []
         return ",".join(str(notes.setdefault(text, len(notes) + 1)) for text in texts)
 
     ranked = BY_FIELD.get(contest.cost) if contest.cost not in _ALWAYS_SHOWN else None

@@ -1,0 +1,44 @@
+"""What a report says about running a Program: what to build into the firmware, and what cannot run."""
+
+from collections.abc import Iterator
+
+from energy_profiler.cost.tflm import kernels
+from energy_profiler.cost.tflm.arena import resource_variables
+from energy_profiler.cost.tflm.persistent import is_known
+from energy_profiler.cost.tflm.rules import UNKNOWN
+from energy_profiler.ir import count
+from energy_profiler.ir.graph import Graph
+from energy_profiler.ir.program import CUSTOM, Program
+from energy_profiler.report import Firmware, Unsupported
+
+
+def firmware(program: Program) -> Firmware:
+    names = {op.name for op in program.all_operators()}
+    return Firmware(kernels.code_bytes(names), kernels.methods(names), len(resource_variables(program)))
+
+
+def unsupported(program: Program, graph: Graph) -> list[Unsupported]:
+    """An adder layer is planned as the convolution that it resembles, but no kernel computes it."""
+    adders = (node.layer for node in graph.nodes if program.is_derived and count.unit_work(node)[0].adder_terms)
+    found = [Unsupported("adder", layer, "needs a custom kernel") for layer in adders]
+    for op in program.all_operators():
+        if not op.name.startswith(UNKNOWN) and (reason := kernels.refusal(op)):
+            found.append(Unsupported(op.name.removeprefix(CUSTOM), op.layer, reason))
+    return list(dict.fromkeys(found))
+
+
+def notes(program: Program, library: str) -> Iterator[str]:
+    if program.is_derived:
+        yield (
+            "The arena, flash and operators are those of the file that the TFLite converter is likely to write; "
+            "profile that file for the figures to build with."
+        )
+    if library == "esp-nn":
+        yield "ESP-NN's scratch buffers follow its source, which changes between releases; no run has checked them."
+    if library == "reference":
+        yield "The profile names no core, so the arena is that of the reference kernels; optimised ones need more."
+    unchecked = {op.name for op in program.all_operators() if not is_known(op) and not kernels.refusal(op)}
+    if builtins := sorted(name for name in unchecked if not name.startswith(CUSTOM)):
+        yield f"No count from a Cortex-M covers {', '.join(builtins)}, so the arena has a margin for each use."
+    if custom := sorted(name.removeprefix(CUSTOM) for name in unchecked if name.startswith(CUSTOM)):
+        yield f"The arena leaves out the state and scratch of {', '.join(custom)}."
