@@ -42,9 +42,16 @@ def biases_of(node: Node, op: Contract) -> tuple[Value, ...]:
 
 
 def convert(graph: Graph, dtypes: Collection[str], target: str) -> Graph:
-    """Hold every tensor of ``dtypes`` in ``target``. An integer layer's bias seeds its int32 accumulator."""
+    """Hold every tensor of ``dtypes`` in ``target``. An integer layer's bias seeds its int32 accumulator.
+
+    Its scales are int32 multipliers.
+    """
     contractions = ((node, node.op) for node in graph.nodes if type(node.op) is Contract)
-    biases = {value.storage for node, op in contractions for value in biases_of(node, op)}
+    biases = {
+        value.storage
+        for node, op in contractions
+        for value in (biases_of(node, op) if op.kind == "recurrent" else node.inputs[2:])
+    }
 
     def dtype_of(storage: Value) -> str:
         if storage.dtype not in dtypes:

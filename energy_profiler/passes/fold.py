@@ -12,7 +12,7 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from energy_profiler.ir.builder import derived
+from energy_profiler.ir.builder import derived, tensor
 from energy_profiler.ir.count import multiplies
 from energy_profiler.ir.dtypes import FLOATS
 from energy_profiler.ir.graph import ACTIVATION, BUFFER, Contract, Graph, Map, Node, Value, View
@@ -126,6 +126,24 @@ def _folded(layer: Node, step: Node, constants: list[Value], count: int) -> Node
         biases = [derived((count,), dtype if dtype in FLOATS else "int32", "bias", biases + constants)]
     op = replace(op, biases=len(biases), has_folded_scale=op.has_folded_scale or scales)
     return replace(layer, op=op, inputs=(data, weight, *further, *biases), outputs=step.outputs)
+
+
+def normalised(layer: Node, channels: int) -> list[Node]:
+    """The layer with a scale and a shift for each channel after it, as they are before they fold."""
+    (output,) = layer.outputs
+    raw = tensor(output.shape, output.dtype)
+    gains = tuple(derived((channels,), output.dtype, step, layer.inputs[1:2]) for step in ("scale", "shift"))
+    return [replace(layer, outputs=(raw,)), replace(layer, op=Map("affine", COSTS["affine"]), inputs=(raw, *gains))]
+
+
+def unfolded(layer: Node) -> list[Node]:
+    """For a layer that no longer multiplies: a norm that had folded comes back out, and its shift was the bias."""
+    op = layer.op
+    assert type(op) is Contract
+    if not op.has_folded_scale:
+        return [layer]
+    bare = replace(layer, op=replace(op, biases=0, has_folded_scale=False), inputs=layer.inputs[:2])
+    return normalised(bare, op.groups * op.cols)
 
 
 def _without_bias(layer: Node) -> Node:

@@ -18,17 +18,12 @@ from energy_profiler.passes.estimators import possible_estimators, without_estim
 from energy_profiler.passes.fold import RESCALE
 from energy_profiler.passes.levels.analysis import Analysis
 from energy_profiler.passes.levels.definitions import Definitions, sources_first
-from energy_profiler.passes.levels.numbers import ROUNDINGS, TESTS
 from energy_profiler.passes.levels.operands import Levels, blocks, levels_of
+from energy_profiler.passes.levels.suspects import suspects_in
 from energy_profiler.passes.widths import resize, with_width_doubt
 
 NOTE = "Operands that the code quantises are counted packed, at the width that their levels need."
 
-# Every set of levels starts at one of these. Tests on integers make masks of positions and tokens, and no layer's data.
-_QUANTISERS = frozenset(
-    (*ROUNDINGS, *TESTS, "sign", "signbit", "copysign", "heaviside", "floor_divide", "trunc_divide", "fake_quantise",
-     "bernoulli", "abs")
-)  # fmt: skip
 _RELABELLINGS = ("mul", "div", "add", "sub", "neg", "where", "cast")
 _RELABELLED = Map("cast", FREE)
 
@@ -36,41 +31,13 @@ _RELABELLED = Map("cast", FREE)
 def recognise(graph: Graph) -> Graph:
     """It is the first pass, since it alone reads the graph's origins."""
     kinds = {node.op.kind for node in graph.nodes}
-    suspects = _suspects(graph, kinds)
+    definitions = Definitions(graph)
+    suspects = suspects_in(graph, kinds, definitions)
     sums = [] if kinds.isdisjoint(("sub", "neg")) else possible_estimators(graph)
     if not (suspects or sums):
         return replace(graph, origins=None)
-    definitions = Definitions(graph)
     graph, within = without_estimators(replace(graph, origins=None), sums, definitions)
-    return _Retyping(graph, definitions, within).run(suspects)
-
-
-def _suspects(graph: Graph, kinds: set[str]) -> set[Value]:
-    """The operands that may have levels. This quick look spares ordinary models the analysis."""
-    origins, after = graph.origins or {}, set[Value]()
-    if not kinds.isdisjoint(_QUANTISERS) or "cast" in kinds or ("clamp" in kinds and "quantise" in kinds):
-        after.update(graph.state)
-        for node in graph.nodes:
-            op = node.op
-            if type(op) is Contract or op.kind == "normalise" or not node.inputs:
-                continue
-            source = node.inputs[0]
-            starts = op.kind in _QUANTISERS or (op.kind == "cast" and not node.outputs[0].dtype.is_float)
-            starts = source.dtype.is_float if starts else op.kind == "clamp" and source.dtype == "int8"
-            if starts or (after and not after.isdisjoint(node.inputs)):
-                after.update(node.outputs)
-    suspects = set()
-    for node in graph.nodes:
-        if type(node.op) is Contract:
-            for operand in node.inputs[:2]:
-                source = operand
-                while type(origin := origins.get(source)) is Node and type(origin.op) is View:
-                    source = origin.inputs[0]
-                if operand in after or (origin and BUFFER <= operand.role < ACTIVATION):
-                    suspects.add(operand)
-    if "fake_quantise" in kinds:
-        suspects.update(node.outputs[0] for node in graph.nodes if node.op.kind == "fake_quantise")
-    return suspects
+    return _Retyping(graph, definitions, within).run(suspects) if suspects or within else graph
 
 
 class _Retyping:
@@ -180,7 +147,8 @@ class _Retyping:
             is_relabelled = own and len(whole) == 1 and whole[0] in sources and sources[whole[0]].count == own.count
             if not is_relabelled or self._read_narrow[output] < self._read[output]:
                 return node
-            node, sources = replace(node, op=_RELABELLED), {whole[0]: sources[whole[0]]}
+            read = tuple(value for value in node.inputs if value.role >= BUFFER)
+            node, sources = replace(node, op=_RELABELLED, inputs=read), {whole[0]: sources[whole[0]]}
         for value, levels in sources.items():
             if levels.dtype and (value.dtype.is_float or value.dtype == "bool" or not moves):
                 self._narrow(value, levels.dtype)

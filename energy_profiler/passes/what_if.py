@@ -16,11 +16,11 @@ from msgspec.structs import replace
 from energy_profiler.errors import ProfileError, suggest
 from energy_profiler.ir.builder import derived, tensor
 from energy_profiler.ir.dtypes import DTYPES, FLOATS, REAL_FLOATS
-from energy_profiler.ir.graph import ACTIVATION, BUFFER, Contract, Graph, Map, Node, Value
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Contract, Graph, Node, Value
 from energy_profiler.ir.traced import Traced
-from energy_profiler.lowering.elementwise import COSTS
 from energy_profiler.passes.dtypes import biases_of, convert
-from energy_profiler.passes.widths import Widths, is_bit_setting, narrowed, with_bits
+from energy_profiler.passes.fold import normalised, unfolded
+from energy_profiler.passes.widths import Widths, is_bit_setting, narrowed, resize, with_bits
 
 Changes = tuple[str, ...]  # what-ifs that apply together, such as ("adder", "int8")
 
@@ -53,16 +53,6 @@ class _Rewrite:
                 size = max(info.size_bytes + DTYPES[dtype].bytes_of(elements), 0)
                 self._layers[name] = replace(info, params=info.params + elements, size_bytes=size)
 
-    def add_normalised(self, node: Node, channels: int) -> None:
-        """No scale can fold into a layer that does not multiply."""
-        (output,) = node.outputs
-        raw = tensor(output.shape, output.dtype)
-        gains = tuple(derived((channels,), output.dtype, step, node.inputs[1:2]) for step in ("scale", "shift"))
-        self.nodes += [
-            replace(node, outputs=(raw,)),
-            replace(node, op=Map("affine", COSTS["affine"]), inputs=(raw, *gains)),
-        ]
-
     def finish(self) -> Graph:
         return replace(self._graph, nodes=tuple(self.nodes), layers=self._layers)
 
@@ -81,30 +71,26 @@ def without_multiplications(widths: Widths | None, graph: Graph) -> Graph:
         for node, op in weighted
         if op.product == "mul" and op.kind in ("conv", "matmul") and node.inputs[1].identity not in kept
     }
+    if widths:
+        return narrowed(graph, dict.fromkeys(chosen, widths)) if chosen else graph
     readers = graph.readers()
     has_norm = {node.inputs[0].storage for node in graph.nodes if node.op.kind in _NORMS}
     rewrite = _Rewrite(graph)
-    changed = []
     for node in graph.nodes:
         op = node.op
         if id(node) not in chosen or type(op) is not Contract:
             rewrite.nodes.append(node)
             continue
-        # A norm that had folded comes back out, and its shift was the bias.
-        biases = () if op.has_folded_scale else biases_of(node, op)
-        bare = replace(op, channel_axis=None, biases=len(biases), has_folded_scale=False)
-        node = replace(node, op=bare if widths else replace(bare, product="l1"), inputs=node.inputs[:2] + biases)
-        changed.append(len(rewrite.nodes))
+        node = replace(
+            node, op=replace(op, channel_axis=None, product="l1"), inputs=node.inputs[:2] + biases_of(node, op)
+        )
         # An adder layer's output is never positive, so it is of no use without a norm.
-        lacks_norm = not widths and not (node.outputs[0] in has_norm and readers[node.outputs[0]] == 1)
-        if not (op.has_folded_scale or lacks_norm):
-            rewrite.nodes.append(node)
-            continue
-        rewrite.add_normalised(node, op.groups * op.cols)
-        if not op.has_folded_scale:
+        if op.has_folded_scale or (node.outputs[0] in has_norm and readers[node.outputs[0]] == 1):
+            rewrite.nodes += unfolded(node)
+        else:
+            rewrite.nodes += normalised(node, op.groups * op.cols)
             rewrite.resize(node, "norm", 2 * op.groups * op.cols, node.outputs[0].dtype)
-    graph = rewrite.finish()
-    return narrowed(graph, {id(graph.nodes[position]): widths for position in changed}) if widths and changed else graph
+    return rewrite.finish()
 
 
 def with_separable(graph: Graph) -> Graph:
@@ -134,7 +120,7 @@ def with_separable(graph: Graph) -> Graph:
         )
         ones = (1,) * len(op.kernel)
         if op.product == "l1":
-            rewrite.add_normalised(depthwise, channels)
+            rewrite.nodes += normalised(depthwise, channels)
             rewrite.resize(node, "norm", 2 * channels, filtered.dtype)
         else:
             rewrite.nodes.append(depthwise)
@@ -158,6 +144,9 @@ def with_dtype(dtype: str, graph: Graph) -> Graph:
         if graph.layers[layer].params >= bias.elements:
             sizes[layer] += DTYPES["int32"].bytes_of(bias.elements) - bias.elements
     layers = {name: replace(info, size_bytes=sizes[name]) for name, info in graph.layers.items()}
+    for node in {node.inputs[1].storage.identity: node for node, _ in _weighted(graph)}.values():
+        if (weight := node.inputs[1].storage).dtype.is_narrow and weight.role == PARAMETER:
+            resize(layers, node.layer, weight.elements, DTYPES[dtype], weight.size_bytes)
     converted = convert(graph, held, dtype)
     if dtype in FLOATS:  # a quantised model's biases were int32
         biases = {bias.storage for node, op in _weighted(converted) for bias in biases_of(node, op)}

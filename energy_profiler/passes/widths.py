@@ -28,7 +28,9 @@ from energy_profiler.ir.graph import (
     Node,
     Value,
 )
+from energy_profiler.ir.work import Operands, one_term
 from energy_profiler.lowering.elementwise import COSTS
+from energy_profiler.passes.fold import unfolded
 
 _BY_BITS = {str(bits): f"int{bits}" for bits in range(2, 16)}
 _BY_BITS |= {"1": "binary", "1.58": "ternary", "16": "float16", "32": "float32"}
@@ -89,17 +91,18 @@ def narrowed(graph: Graph, chosen: Mapping[int, Widths]) -> Graph:
     """``chosen`` are by the id of each node."""
     stored: dict[Value, DType] = {}
     layers, nodes = dict(graph.layers), list[Node]()
-    converted: dict[tuple[Value, DType], Value] = {}
+    converted: dict[tuple[Value, DType, str], Value] = {}
 
     def convert(node: Node, value: Value, dtype: DType | None) -> Value:
         if value.role != ACTIVATION or dtype in (None, value.storage.dtype):
             return value
         assert dtype
-        if (value, dtype) not in converted:
-            kind = "sign" if dtype == "binary" else "cast"
-            converted[value, dtype] = tensor(value.shape, dtype)
-            nodes.append(replace(node, op=Map(kind, COSTS[kind]), inputs=(value,), outputs=(converted[value, dtype],)))
-        return converted[value, dtype]
+        kind = "sign" if dtype == "binary" else "cast"
+        # A binary layer takes the signs itself, as it may have a threshold of its own.
+        if (key := (value, dtype, node.layer if kind == "sign" else "")) not in converted:
+            converted[key] = tensor(value.shape, dtype)
+            nodes.append(replace(node, op=Map(kind, COSTS[kind]), inputs=(value,), outputs=(converted[key],)))
+        return converted[key]
 
     for node in graph.nodes:
         weight, data = chosen.get(id(node), Widths())
@@ -112,11 +115,17 @@ def narrowed(graph: Graph, chosen: Mapping[int, Widths]) -> Graph:
             operands = [convert(node, value, data) for value in node.inputs[:2]]
             split = len(node.inputs) - op.biases
             further = node.inputs[2:split]
-            if weight and weight.family == "int" and weight not in BLOCK_FORMATS and _weights(node) and not further:
+            held = weight if weight and _weights(node) else operands[1].storage.dtype
+            if held is weight and op.kind != "recurrent":
+                further = ()  # the scales of the width that it had
+            if held is weight and held.family == "int" and held not in BLOCK_FORMATS and not further:
                 further = (derived((op.groups * op.cols,), "float32", "scale", node.inputs[1:2]),)
             node = replace(
                 node, op=replace(op, has_unknown_width=False), inputs=(*operands, *further, *node.inputs[split:])
             )
+            if not one_term(Operands(operands[0].storage.dtype, held)).macs:
+                nodes += unfolded(node)
+                continue
         nodes.append(node)
     graph = with_width_doubt(replace(graph, nodes=tuple(nodes), layers=layers))
     return graph.with_dtypes(lambda value: stored.get(value, value.dtype))

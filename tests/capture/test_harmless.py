@@ -184,7 +184,7 @@ class Binarising(nn.Linear):
 def test_layers_that_rewrite_their_weights(layer, width):
     model = layer(width, width)
     before = saved(model)
-    assert counted(model, (1, width)).macs == width * width
+    assert counted(model, (1, width)).terms == width * width
     assert saved(model) == before
 
 

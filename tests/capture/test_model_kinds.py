@@ -196,7 +196,7 @@ def binarised(m, x):
 )
 def test_dataflow_and_control_flow(forward, used_rows):
     model = Net(forward, fc=nn.Linear(4, 4), embed=nn.Embedding(4, 4))
-    assert counted(model, torch.arange(1.0, 4)[:, None].repeat(1, 4)).macs == 16 * used_rows
+    assert counted(model, torch.arange(1.0, 4)[:, None].repeat(1, 4)).terms == 16 * used_rows
 
 
 def test_work_outside_pytorch_is_listed_and_what_follows_is_counted():

@@ -23,7 +23,7 @@ from energy_profiler.passes.levels.cases import (
     term,
     together,
 )
-from energy_profiler.passes.levels.definitions import Definitions, arguments, sources_first
+from energy_profiler.passes.levels.definitions import Definitions, arguments, followed, sources_first
 from energy_profiler.passes.levels.functions import Operand
 from energy_profiler.passes.levels.numbers import (
     ANY,
@@ -61,13 +61,7 @@ class Analysis:
 
     def _sources(self, value: Value) -> Sequence[Value]:
         node = self._definitions.maker(value)
-        is_followed = node and (
-            type(node.op) in (View, Move)
-            or (type(node.op) is Reduce and node.op.function)
-            or node.op.kind == "state"
-            or arguments(node)
-        )
-        return list(map(self._definitions.equal, node.inputs)) if node and is_followed else ()
+        return list(map(self._definitions.equal, followed(node))) if node else ()
 
     def _of(self, source: Value) -> list[Case]:
         """Those of a source, which are still to come only if it is state that depends on itself."""

@@ -4,10 +4,11 @@
 """
 
 from collections.abc import Callable, Container, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from energy_profiler.ir.builder import RESHAPE, SELECT
-from energy_profiler.ir.graph import Graph, Map, Node, Origin, Reduce, Value, View
+from energy_profiler.ir.graph import ACTIVATION, Graph, Map, Move, Node, Origin, Reduce, Value, View
 from energy_profiler.passes.levels.numbers import FUNCTIONS
 
 _MAX_EXPANSIONS = 12
@@ -32,6 +33,16 @@ def arguments(node: Node) -> list[Value | float] | None:
     return [next(inputs) if number is None else number for number in op.operands]
 
 
+def followed(node: Node) -> Sequence[Value]:
+    """The inputs that bear on what the node's result can hold, as far as we follow them."""
+    op = node.op
+    if type(op) is Map:
+        return node.inputs if op.kind in _ARITIES or op.kind == "state" else ()
+    if op.kind == "gather":
+        return node.inputs[:1]
+    return node.inputs if type(op) in (View, Move) or (type(op) is Reduce and op.function) else ()
+
+
 def sources_first(value: Value, done: Container[Value], sources: Callable[[Value], Sequence[Value]]) -> Iterator[Value]:
     """The values that are not ``done``, each after its sources, except in a cycle. Chains are too long to recurse."""
     pending, seen = [(value, False)], set()
@@ -47,18 +58,22 @@ def sources_first(value: Value, done: Container[Value], sources: Callable[[Value
 class Definitions:
     def __init__(self, graph: Graph) -> None:
         self._origins: dict[Value, Origin] = graph.origins or {}
-        self._makers = {node.outputs[0]: node for node in graph.nodes if node.outputs}
+        self._nodes = graph.nodes
         self._equals: dict[Value, Value] = {}
         self._depths: dict[Value, int] = {}
         self._by_recipe: dict[Any, Value] = {}
         self._zeros: set[Value] = set()  # such as soft - soft.detach()
         self.hard_parts: dict[Value, Value] = {}  # of the estimators that ``equal`` has met
 
+    @cached_property
+    def _makers(self) -> dict[Value, Node]:
+        return {node.outputs[0]: node for node in self._nodes if node.outputs}
+
     def __contains__(self, value: Value) -> bool:
         return value in self._makers or value in self._origins
 
     def origin(self, value: Value) -> Node | float | None:
-        origin = self._makers.get(value) or self._origins.get(value)
+        origin = self._makers[value] if value.role == ACTIVATION and value in self._makers else self._origins.get(value)
         if callable(origin):
             origin = origin()
             self._origins[value] = (lambda: None) if origin is None else origin
@@ -94,6 +109,13 @@ class Definitions:
             recipe = (node.op, value.shape, value.dtype, *sources, *(source.shape for source in node.inputs))
         return self._by_recipe.setdefault(recipe, value) if recipe else value
 
+    def _unaliased(self, value: Value) -> Value:
+        while (node := self.maker(value)) and (
+            value in self.hard_parts or (node.inputs and _changes_nothing(node, value))
+        ):
+            value = self.hard_parts.get(value, node.inputs[0])
+        return value
+
     def _linear(self, value: Value) -> list[tuple[Value | None, float]] | None:
         """The value as a sum of multiples of others, where None stands for 1."""
         node = self.maker(value)
@@ -116,10 +138,10 @@ class Definitions:
     def _cancelled(self, value: Value) -> dict[Value, float] | None:
         """The linear form, if it cancels down to nothing or to one value. The latest term is expanded first."""
         form: dict[Value | None, float] = {value: 1}
-        met: dict[Value | None, Value | None] = {}
+        met: dict[Value | None, Value | None] = {value: value}  # for each term, the one of its equals that is read
         latest, has_cancelled = value, False
         for _ in range(_MAX_EXPANSIONS):
-            if not (terms := self._linear(latest)):
+            if not (terms := self._linear(self._unaliased(met[latest] or latest))):
                 return None
             times = form.pop(latest)
             for term, factor in terms:

@@ -28,7 +28,7 @@ def levels_of(value: Value, cases: list[Case]) -> Levels | None:
     groups = [case for case in merged(cases) if not case.is_padding]
     runs = joint_runs(symbol for case in groups for symbol in case.symbols)
     is_weight = value.role < ACTIVATION
-    if any(case.numbers.step and case.numbers.span == inf for case in groups):
+    if any(case.numbers.step and case.numbers.span == inf for case in cases):
         return Levels(None, inf, runs)
     if len(groups) == 2 and is_weight and all(map(_has_one_level, groups)):  # each sign has a scale of its own
         has_zero = any(case.numbers.holds(0) for case in groups)
@@ -64,12 +64,10 @@ def _dtype(numbers: Numbers, is_weight: bool, has_offset: bool) -> tuple[str, fl
 
 def blocks(op: Contract, position: int, operand: Value, runs: Runs) -> int | None:
     """Into how many parts, each with its own scale, the operand cuts each sum. None if that is no scale at all."""
-    parts = 1
-    for axis in _summed_axes(op, position, len(operand.shape)) & runs.keys():
-        if runs[axis] < _SMALLEST_BLOCK or (op.kind != "matmul" and axis != 1 - len(operand.shape)):
-            return None
-        parts *= -(-operand.shape[axis] // runs[axis])
-    return parts
+    crossed = _summed_axes(op, position, len(operand.shape)) & runs.keys()
+    if crossed and max(runs[axis] for axis in crossed) < _SMALLEST_BLOCK:
+        return None
+    return prod(-(-operand.shape[axis] // runs[axis]) for axis in crossed)
 
 
 def _summed_axes(op: Contract, position: int, rank: int) -> set[int]:

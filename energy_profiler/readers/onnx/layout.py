@@ -78,7 +78,8 @@ def _selected(call: Call, index: dict[int, int | slice]) -> Value:
     shape, kept = shapes.sliced(
         source.shape, [index.get(axis, slice(None)) for axis in range(max(index, default=-1) + 1)]
     )
-    result = call.builder.view(source, shape, RESHAPE if shape == source.shape else SELECT)
+    is_reversed = any(isinstance(part, slice) and (part.step or 1) < 0 for part in index.values())
+    result = call.builder.view(source, shape, RESHAPE if shape == source.shape and not is_reversed else SELECT)
     return call.computed(result, [source], lambda numbers: pick(numbers, source.shape, kept))
 
 

@@ -1,6 +1,7 @@
-"""Take the JSON out of a .pt2 archive. Its weights and pickles are never read."""
+"""Take the JSON out of a .pt2 archive. Its pickles are never read, nor any tensor of more than one number."""
 
 import re
+import struct
 import zipfile
 from pathlib import Path
 
@@ -13,15 +14,16 @@ MAX_UNPACKED = 256 * 2**20
 
 _OLDER_LAYOUT = "serialized_exported_program.json"
 _PROGRAM = re.compile(r"([^/]*)/models/([^/]*)\.json")
+_FORMATS = {1: "<B", 2: "<b", 3: "<h", 4: "<i", 5: "<q", 6: "<e", 7: "<f", 8: "<d"}  # by dtype
 _BARE_FLOAT = re.compile(rb'("as_float": )(-?Infinity|NaN)')  # Python writes these, and JSON has none
 
 
-def read_archive(path: Path) -> tuple[Program, dict[str, Payload] | None]:
-    """The program, and where each weight is stored if the archive says so outside a pickle."""
+def read_archive(path: Path) -> tuple[Program, dict[str, Payload] | None, dict[str, float]]:
+    """The program; and if the archive says so outside a pickle, where each weight is stored, and its lone numbers."""
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
         if _OLDER_LAYOUT in names:
-            return _program(_unpack(archive, _OLDER_LAYOUT)), None
+            return _program(_unpack(archive, _OLDER_LAYOUT)), None, {}
         found = [match for match in map(_PROGRAM.fullmatch, names) if match]
         if len(found) != 1:
             what = f"{len(found)} exported programs" if found else "no exported program, at most compiled code"
@@ -29,11 +31,29 @@ def read_archive(path: Path) -> tuple[Program, dict[str, Payload] | None]:
         program = _program(_unpack(archive, found[0][0]))
         config = "{}/data/weights/{}_weights_config.json".format(*found[0].groups())
         if config not in names:
-            return program, None
+            return program, None, {}
         payloads = msgspec.json.decode(_unpack(archive, config), type=Payloads).config
         # A model on the meta device has one empty file for all its weights.
         sizes = {entry.filename.rpartition("/")[2]: entry.file_size for entry in archive.infolist()}
-        return program, payloads if any(sizes.get(one.path_name) for one in payloads.values()) else None
+        numbers = _lone_numbers(archive, config, payloads)
+        if (constants := "{}/data/constants/{}_constants_config.json".format(*found[0].groups())) in names:
+            numbers |= _lone_numbers(
+                archive, constants, msgspec.json.decode(_unpack(archive, constants), type=Payloads).config
+            )
+        return program, payloads if any(sizes.get(one.path_name) for one in payloads.values()) else None, numbers
+
+
+def _lone_numbers(archive: zipfile.ZipFile, config: str, payloads: dict[str, Payload]) -> dict[str, float]:
+    """Limits and widths are kept in buffers of one number. Batch normalisation's counters are spared."""
+    numbers = {}
+    for name, payload in payloads.items():
+        meta = payload.tensor_meta
+        if payload.is_param or payload.use_pickle or name.endswith("num_batches_tracked") or not meta:
+            continue
+        entry = archive.NameToInfo.get(f"{config.rpartition('/')[0]}/{payload.path_name}")
+        if entry and (code := _FORMATS.get(meta.dtype)) and entry.file_size == struct.calcsize(code):
+            numbers[name] = float(*struct.unpack(code, _unpack(archive, entry.filename)))
+    return numbers
 
 
 def _unpack(archive: zipfile.ZipFile, name: str) -> bytes:

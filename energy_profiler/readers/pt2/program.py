@@ -23,8 +23,8 @@ _WRITTEN_IN_CODE = "lifted_tensor_"
 
 
 class Exported:
-    def __init__(self, program: Program, payloads: dict[str, Payload] | None) -> None:
-        self._program, self._payloads = program, payloads
+    def __init__(self, program: Program, payloads: dict[str, Payload] | None, numbers: dict[str, float]) -> None:
+        self._program, self._payloads, self._numbers = program, payloads, numbers
         self._body, self._signature = program.graph_module.graph, program.graph_module.signature
         self._read = {name for call in self._body.nodes for name in call.reads}
         self._stored: list[tuple[str, str, Spec]] = []
@@ -66,6 +66,7 @@ class Exported:
         scope.tensors.update(fed)
         guessed = self._guess_ties() if self._payloads is None else {}
         stored, parameters = self._bind_stored(scope, self._payloads or guessed, state)
+        builder.origins |= {stored[n]: x for n, x in self._numbers.items() if n in stored and stored[n].role <= BUFFER}
         owners = {value: holder(name) for value, name in parameters.items() if name.endswith(".weight")}
 
         results = Interpreter(builder, sizes, owners).run(scope)

@@ -133,6 +133,8 @@ class Payload(Struct, frozen=True, gc=False):
 
     path_name: str
     tensor_meta: TensorMeta | None = None
+    use_pickle: bool = False
+    is_param: bool = False
 
 
 class Payloads(Struct, frozen=True):
