@@ -4,12 +4,10 @@ Persistent records fill the arena from its end, the tail. Its start, the head, f
 preparing each operator and of planning, and then the tensors.
 """
 
-from itertools import accumulate
-
 from msgspec import Struct
 
 from energy_profiler.cost.tflm.persistent import prepared_bytes, record_bytes
-from energy_profiler.cost.tflm.planner import ALIGNMENT, Buffer, aligned, buffers_of, place
+from energy_profiler.cost.tflm.planner import ALIGNMENT, Buffer, aligned, buffers_of, in_use, place
 from energy_profiler.cost.tflm.scratch import scratch_bytes
 from energy_profiler.ir.program import Operator, Program, Tensor
 
@@ -100,12 +98,7 @@ def resource_variables(program: Program) -> dict[str, int]:
 
 
 def _live_bytes(buffers: list[Buffer], layers: list[str], tail: int) -> dict[str, int]:
-    changes = [0] * (len(layers) + 1)
-    for buffer in buffers:
-        if buffer.first >= 0:
-            changes[buffer.first] += buffer.size
-            changes[buffer.last + 1] -= buffer.size
     live: dict[str, int] = {}
-    for layer, size in zip(layers, accumulate(changes), strict=False):
+    for layer, size in zip(layers, in_use(buffers, lambda buffer: buffer.size)[1:], strict=False):
         live[layer] = max(live.get(layer, 0), tail + size)
     return live

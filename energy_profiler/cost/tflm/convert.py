@@ -103,11 +103,17 @@ class Converter:
         if held.shape == shape or prod(shape) > held.elements:  # an expanded view is left to broadcasting
             return held
         if prod(shape) < held.elements:
-            bounds = [self.numbers(*[number] * len(held.shape)) for number in (0, 2, 1)]
-            return self.emit("STRIDED_SLICE", (held, *bounds), shape)
+            return self.sliced(held, shape)
         if (held.index, shape) not in self._views:
             self._views[held.index, shape] = self._rearranged(held, shape)
         return self._views[held.index, shape]
+
+    def sliced(self, whole: Tensor, shape: Shape) -> Tensor:
+        """A view does not say where it starts, and that changes no figure."""
+        rank = len(whole.shape)
+        ends = shape if len(shape) == rank else whole.shape
+        bounds = self.numbers(*[0] * rank), self.numbers(*ends), self.numbers(*[1] * rank)
+        return self.emit("STRIDED_SLICE", (whole, *bounds), shape)
 
     def _add_input(self, storage: Value, shape: Shape | None, turned: bool) -> None:
         if shape is None or (len(shape) < len(storage.shape) and not turned):  # a flatten stays in the model

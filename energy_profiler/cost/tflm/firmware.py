@@ -30,8 +30,8 @@ def unsupported(program: Program, graph: Graph) -> list[Unsupported]:
 def notes(program: Program, library: str) -> Iterator[str]:
     if program.is_derived:
         yield (
-            "The arena, flash and operators are those of the file that the TFLite converter is likely to write; "
-            "profile that file for the figures to build with."
+            "The arena, flash and operators are those of the file that the TFLite converter is likely to write, with "
+            "no float input and a scale for each channel; profile that file for the figures to build with."
         )
     if library == "esp-nn":
         yield "ESP-NN's scratch buffers follow its source, which changes between releases; no run has checked them."

@@ -4,6 +4,7 @@ No operator works in place, not even RESHAPE, and the planner leaves gaps.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from msgspec import Struct
 
@@ -12,8 +13,10 @@ from energy_profiler.ir.program import Operator, Program, Tensor
 ALIGNMENT = 16
 _UNUSED = -1
 _UNPLANNED = -1
-# The search for gaps is quadratic in the buffers that are alive together. No microcontroller's model comes near.
-_MAX_COMPARISONS = 2_000_000
+# The search for gaps is quadratic in the buffers that are alive together. No microcontroller's model comes near
+# this; one past it is planned with no reuse at all.
+_MAX_COMPARISONS = 20_000_000
+_MAX_DEPTH = 100  # of subgraphs that call each other
 
 
 class Buffer(Struct, gc=False):
@@ -46,7 +49,7 @@ def buffers_of(program: Program, scratch: Callable[[Operator], Sequence[int]]) -
     layers = [""]
     entered = {0}
 
-    def run(number: int) -> None:
+    def run(number: int, depth: int = 0) -> None:
         subgraph, own = program.subgraphs[number], tensors[number]
 
         def use(used: Sequence[Tensor | None], creates: bool) -> None:
@@ -62,10 +65,10 @@ def buffers_of(program: Program, scratch: Callable[[Operator], Sequence[int]]) -
             layers.append(op.layer)
             use(op.outputs, True)
             for called in op.calls:
-                if called not in entered:
+                if called not in entered and depth < _MAX_DEPTH:
                     entered.add(called)
                     layers.append(op.layer)
-                    run(called)
+                    run(called, depth + 1)
             use((*op.inputs, *op.outputs), False)
             requested.extend([Buffer(aligned(size), start, len(layers) - 1) for size in scratch(op)])
         use(subgraph.outputs, True)
@@ -79,9 +82,18 @@ def _is_planned(one: Tensor, offset: int) -> bool:
     return not one.is_constant and one.dtype != "resource" and (offset >= 0 or not one.is_variable)
 
 
+def in_use(buffers: Sequence[Buffer], amount: Callable[[Buffer], int]) -> list[int]:
+    """The sum over the buffers that are alive, at each step from -1, when the unused ones are."""
+    changes = [0] * (max((buffer.last for buffer in buffers), default=0) + 3)
+    for buffer in buffers:
+        changes[buffer.first + 1] += amount(buffer)
+        changes[buffer.last + 2] -= amount(buffer)
+    return list(accumulate(changes))
+
+
 def place(buffers: Sequence[Buffer]) -> int:
     """Put each buffer, largest first, in the lowest gap that is free while it lives. Returns the bytes in all."""
-    if sum(buffer.last - buffer.first + 1 for buffer in buffers) > _MAX_COMPARISONS:
+    if sum(alive**2 for alive in in_use(buffers, lambda buffer: 1)) > _MAX_COMPARISONS:
         return sum(buffer.size for buffer in buffers)
     taken: dict[int, set[tuple[int, int]]] = {}  # by step
     fixed = [buffer for buffer in buffers if buffer.offset >= 0]

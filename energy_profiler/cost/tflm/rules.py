@@ -82,8 +82,10 @@ def _layout(converter: Converter, node: Node) -> tuple[bool, Shape]:
 
 
 def _other(converter: Converter, node: Node) -> None:
-    names = {"sort": "TOPK_V2", "fourier": "RFFT2D", "scatter": "SCATTER_ND", "patches": f"{CUSTOM}ExtractImagePatches"}
+    names = {"sort": "TOPK_V2", "fourier": "RFFT2D", "scatter": "SCATTER_ND", "patches": "TILE"}
     name = names.get(node.op.kind, UNKNOWN + node.op.kind)
+    if type(node.op) is Move and node.op.dilation:  # the windows of an image, where other patches come of a repeat
+        name = f"{CUSTOM}ExtractImagePatches"
     inputs = [converter.read(value, turned=converter.is_turned(value)) for value in node.inputs]
     for result in node.outputs:
         converter.hold(result, converter.emit(name, inputs, result.shape, result.dtype))
@@ -106,7 +108,7 @@ def _function(converter: Converter, node: Node) -> None:
         steps = ["QUANTIZE" if source.dtype == "float32" and result.dtype == "int8" else "CAST"]
     elif kind == "leaky_relu" and len(operands) > 1:
         steps = ["PRELU"]
-    elif kind == "pow" and getattr(node.op, "work").mul:  # noqa: B009
+    elif kind == "pow" and type(node.op) is Map and node.op.work.mul:
         steps = ["MUL*"]
     elif kind == "where":
         operands += [converter.tensor((), result.dtype, is_constant=True) for _ in range(3 - len(operands))]
@@ -224,14 +226,14 @@ def _recurrent(converter: Converter, node: Node) -> None:
     step = converter.emit("GATHER", (data, converter.numbers(0)), (batch, features))
     parts = enumerate(((step, features), (state, hidden)))
     sums = [_dense(converter, one, weight, (batch, op.cols), depth, True, part) for part, (one, depth) in parts]
-    new = converter.emit("ADD", sums, (batch, op.cols))
+    new = summed = converter.emit("ADD", sums, (batch, op.cols))
     for name in (
         "STRIDED_SLICE LOGISTIC STRIDED_SLICE LOGISTIC MUL ADD TANH SUB MUL ADD" if gates == _GRU_GATES else "TANH"
     ).split():
-        others = (
-            [converter.numbers(n, n) for n in (0, 2, 1)] if name == "STRIDED_SLICE" else [state] * (name in _BINARY)
-        )
-        new = converter.emit(name, (new, *others), (batch, hidden))
+        if name == "STRIDED_SLICE":
+            new = converter.sliced(summed, (batch, hidden))
+        else:
+            new = converter.emit(name, (new, state) if name in _BINARY else [new], (batch, hidden))
     converter.node = node
     return converter.hold(result, converter.emit("BROADCAST_TO", (new, converter.numbers(*result.shape)), result.shape))
 

@@ -13,8 +13,9 @@ from energy_profiler.readers.tflite.validate import check_operator
 
 def open_tflite(path: Path) -> OpenedGraph:
     model = read_model(path)
-    for op in model.operators:
-        check_operator(model, op)
+    for graph in (model, *model.others):
+        for op in graph.operators:
+            check_operator(graph, op)
     layers = layer_names(model)
     name = "batch" if _keeps_first_axis(model) else ""
     return OpenedGraph(

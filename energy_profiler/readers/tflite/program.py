@@ -65,7 +65,7 @@ def _operator(op: Operator, layer: str, tensors: list[program.Tensor]) -> progra
         weight = inputs[1] if len(inputs) > 1 else None
         window = {
             "kernel": weight.shape[1:3] if weight else (option("FilterHeight", 1), option("FilterWidth", 1)),
-            "stride": (option("StrideH", 1), option("StrideW", 1)),
+            "stride": (max(option("StrideH"), 1), max(option("StrideW"), 1)),
             "dilation": (option("DilationHFactor", 1), option("DilationWFactor", 1)),
             "padding": "VALID" if option("Padding") else "SAME",
         }

@@ -2,7 +2,7 @@
 
 from energy_profiler.lowering import table
 from energy_profiler.readers.damage import require
-from energy_profiler.readers.tflite.model import Model, Operator
+from energy_profiler.readers.tflite.model import Operator, Subgraph
 from energy_profiler.readers.tflite.rules import RULES
 
 ANY = -1
@@ -42,7 +42,7 @@ _MANY_OUTPUTS = ("SPLIT", "SPLIT_V", "UNPACK", "TOPK_V2")
 _WITH_WEIGHTS = ("CONV", "FULLY_CONNECTED", "SVDF", "LSTM", "RNN")
 
 
-def check_operator(model: Model, op: Operator) -> None:
+def check_operator(model: Subgraph, op: Operator) -> None:
     if op.name == "ASSIGN_VARIABLE":
         require(len(op.inputs) == 2 and min(op.inputs) >= 0 and not op.outputs, f"{op.name} lacks its operand")
     require(op.name != "CALL_ONCE" or not op.outputs, f"{op.name} has the wrong outputs")

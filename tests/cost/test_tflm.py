@@ -1,0 +1,262 @@
+"""The arena, flash and kernels on a target that runs TensorFlow Lite Micro."""
+
+import importlib
+import json
+import random
+from pathlib import Path
+from statistics import median
+
+import pytest
+import torch
+from torch import nn
+
+import energy_profiler as ep
+from energy_profiler.api import trace
+from energy_profiler.cli.dispatch import run
+from energy_profiler.cost.price import on_hardware
+from energy_profiler.cost.tflm import kernels
+from energy_profiler.cost.tflm.arena import plan_arena
+from energy_profiler.cost.tflm.planner import Buffer, place
+from energy_profiler.cost.tflm.rules import converted
+from energy_profiler.errors import ProfileError
+from energy_profiler.hardware import load_hardware
+from energy_profiler.spec import Spec
+from tests.support.tflite_files import TFLiteFile
+
+ROOT = Path(__file__).parents[2]
+DATA = ROOT.parent / "shared" / "tflm"
+BOARD = "stm32h743-tflm"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared")
+
+
+@pytest.fixture
+def benchmark(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks" / "arena")
+    return importlib.import_module
+
+
+@pytest.fixture
+def host(benchmark):
+    pytest.importorskip("tflite_micro")
+    return benchmark("host")
+
+
+def write(folder, last="RELU", dtype="float32", weights=None):
+    """8 × 8 × 4 in, a 3 × 3 convolution to 8 channels, a reshape, and one more operator."""
+    file = TFLiteFile(dtype)
+    weight, bias = file.weight(8, 3, 3, 4, dtype=weights), file.weight(8)
+    image = file.conv(file.input(1, 8, 8, 4), weight, bias, (1, 8, 8, 8), name="net/conv/BiasAdd")
+    flat = file.op("RESHAPE", [image, file.constant([1, 512])], (1, 512), name="net/flat/Reshape")
+    file.op(last, [flat], (1, 512), name="net/last/Op")
+    (path := folder / "m.tflite").write_bytes(file.to_bytes())
+    return path
+
+
+def board(folder, **capacity):
+    sizes = "\n".join(f'{key} = {{ value = {size / 1024}, assumed = "a test" }}' for key, size in capacity.items())
+    text = (ROOT / "hardware_profiles" / "esp32-s3.toml").read_text()
+    before, after = text[: text.index("[capacity]")], text[text.index("[power]") :]
+    (path := folder / "board.toml").write_text(f"{before}[capacity]\n{sizes}\n{after}")
+    return path
+
+
+def program_of(module, shape):
+    graph = trace(Spec(module.eval(), inputs=shape)).graph
+    return converted(on_hardware(graph, load_hardware(BOARD))[1])
+
+
+def test_the_planner_leaves_gaps_where_a_packing_would_not():
+    # At most 144 bytes are alive at once. But both large buffers go to 0, and the small ones then lie above them.
+    buffers = [Buffer(96, 0, 0), Buffer(48, 0, 1), Buffer(32, 1, 2), Buffer(80, 2, 2)]
+    assert place(buffers) == 96 + 48 + 32
+
+
+def test_buffers_that_are_alive_together_never_overlap():
+    draw = random.Random(0)
+    for _ in range(50):
+        spans = (sorted(draw.choices(range(8), k=2)) for _ in range(12))
+        buffers = [Buffer(16 * draw.randint(1, 9), *span) for span in spans]
+        place(buffers)
+        for step in range(8):
+            used = [at for b in buffers if b.first <= step <= b.last for at in range(b.offset, b.offset + b.size)]
+            assert len(used) == len(set(used))
+
+
+def test_a_float_file_runs_as_it_stands(tmp_path):
+    report = ep.profile(path := write(tmp_path), hw=BOARD)
+    # The reshape is a copy, so two tensors of 512 floats are alive at once. The rest is the interpreter's records.
+    assert 2 * 2048 < report.totals.peak_ram_bytes < 2 * 2048 + 1024
+    assert (report.deployed_dtype, report.doubts, report.fits) == ("float32", (), True)
+    assert report.totals.flash_bytes == path.stat().st_size == sum(layer.flash_bytes for layer in report.layers)
+    assert report.firmware.operators == ("AddConv2D", "AddRelu", "AddReshape")
+    assert f"kTensorArenaSize = {report.totals.peak_ram_bytes};" in str(report)
+    assert "flat" in [layer.name for layer in report.layers]
+
+
+def test_a_dtype_makes_a_file_a_design_again(tmp_path):
+    report = ep.profile(write(tmp_path), hw=BOARD, dtype="int8")
+    assert report.totals.peak_ram_bytes < 2048
+    assert report.firmware.operators == ("AddConv2D",)  # the ReLU is fused, and nothing reads the reshaped tensor
+
+
+def test_a_graph_file_keeps_the_program(tmp_path):
+    ep.save_graph(path := write(tmp_path, "GELU"), tmp_path / "m.graph")
+    direct, saved = (ep.profile(model, hw=BOARD) for model in (path, tmp_path / "m.graph"))
+    assert (saved.totals, saved.unsupported, saved.firmware) == (direct.totals, direct.unsupported, direct.firmware)
+
+
+def test_code_counts_towards_fitting(tmp_path):
+    path = write(tmp_path)
+    report = ep.profile(path, hw="esp32-s3")
+    need, ram = path.stat().st_size + report.firmware.code_bytes, report.totals.peak_ram_bytes
+    assert ep.profile(path, hw=board(tmp_path, flash_kib=2 * need, ram_kib=2**20)).fits
+    for capacity in ({"flash_kib": need - 1024, "ram_kib": 2**20}, {"flash_kib": 2 * need, "ram_kib": ram - 16}):
+        assert ep.profile(path, hw=board(tmp_path, **capacity)).fits is False
+        assert run(["check", str(path), "--hw", str(tmp_path / "board.toml"), "--fit"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "op", "layer", "words"),
+    [
+        ({"last": "GELU"}, "GELU", "last", "has no kernel"),
+        ({"last": "MyOp"}, "MyOp", "last", "needs a custom kernel"),
+        ({"last": "ethos-u"}, "ethos-u", "last", "Vela"),
+        ({"weights": "int8"}, "CONV_2D", "conv", "integer weights on float inputs"),
+        ({"last": "EXP", "dtype": "int8"}, "EXP", "last", "no kernel for int8"),
+    ],
+)
+def test_what_the_runtime_lacks_does_not_fit(tmp_path, capsys, options, op, layer, words):
+    path = str(write(tmp_path, **options))
+    report = ep.profile(path, hw=BOARD).to_dict()
+    (entry,) = report["unsupported"]
+    assert (entry["op"], entry["layer"], report["fits"]) == (op, layer, False)
+    assert words in entry["reason"]
+    assert run(["check", path, "--hw", BOARD, "--fit"]) == 1
+    assert "cannot run" in capsys.readouterr().out
+    assert not ep.profile(path, hw="stm32h747").unsupported
+
+
+@pytest.mark.parametrize("command", [[], ["compare", "zoo:cnnlight"], ["sweep"], ["--hw", "45nm"]], ids=str)
+@pytest.mark.parametrize("form", ["table", "csv", "json", "markdown", "html", "latex"])
+def test_every_output_names_what_is_unsupported(tmp_path, capsys, command, form):
+    torch.save(nn.Sequential(nn.Conv2d(3, 2, 1), nn.GELU()), path := tmp_path / "m.pt")
+    assert run([*command, str(path), "--input", "1x3x112x112", "--hw", BOARD, "--format", form]) == 0
+    said = " ".join("".join(capsys.readouterr()).split())
+    assert any(words in said for words in ("GELU has no kernel", "cannot run GELU", '"unsupported"', ",unsupported"))
+    if form == "json":
+        assert "GELU" in json.dumps(said).partition("unsupported")[2]
+
+
+def test_adder_layers_need_a_kernel():
+    report = ep.profile(nn.Sequential(ep.nn.Adder2d(3, 4, 3)), (1, 3, 8, 8), hw=BOARD)
+    assert [(each.op, each.layer) for each in report.unsupported] == [("adder", "0")]
+    assert report.fits is False
+
+
+def test_a_profile_without_an_interpreter_is_planned_as_before(tmp_path):
+    report = ep.profile(write(tmp_path), hw="stm32h747", dtype="int8")
+    assert (report.firmware, report.totals.flash_bytes) == (None, 8 * 3 * 3 * 4 + 8 * 4)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('interpreter = "tflite-micro"', 'interpreter = "tflm"', "use tflite-micro"),
+        ('interpreter = "tflite-micro"', "", "needs interpreter"),
+        ('"esp-nn"', '"xnnpack"', "use esp-nn"),
+    ],
+)
+def test_a_wrong_runtime_is_refused(tmp_path, old, new, words):
+    path = board(tmp_path, ram_kib=1024)
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(ProfileError, match=words):
+        load_hardware(path)
+
+
+def test_a_module_is_converted_as_the_converter_would():
+    layers = nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU6(), nn.Conv2d(8, 8, 3, 1, 1, groups=8)
+    program = program_of(nn.Sequential(*layers, nn.MaxPool2d(2), nn.Flatten(), nn.Linear(512, 5)), (1, 3, 32, 32))
+    assert [(op.name, op.outputs[0].shape, op.padding, op.activation) for op in program.operators] == [
+        ("PAD", (1, 34, 34, 3), "", "NONE"),
+        ("CONV_2D", (1, 16, 16, 8), "VALID", "RELU6"),
+        ("DEPTHWISE_CONV_2D", (1, 16, 16, 8), "SAME", "NONE"),
+        ("MAX_POOL_2D", (1, 8, 8, 8), "VALID", "NONE"),
+        ("RESHAPE", (1, 512), "", "NONE"),
+        ("FULLY_CONNECTED", (1, 5), "", "NONE"),
+    ]
+    assert program.operators[1].inputs[1].scales == 8
+
+
+def test_a_function_without_an_integer_kernel_runs_in_floats():
+    program = program_of(nn.Softplus(), (1, 6))
+    assert [op.name for op in program.operators][:3] == ["DEQUANTIZE", "EXP", "QUANTIZE"]
+
+
+@needs_data
+def test_the_arena_is_never_under_the_runtimes(benchmark):
+    rows, errors = benchmark("rows"), []
+    for row in rows.read("arena.csv"):
+        program = rows.program_of(rows.key_of(row))
+        assert any(map(kernels.refusal, program.all_operators())) == bool(row["error"]) or "checksum" in row["error"], (
+            row
+        )
+        if row["smallest_arena_bytes"]:
+            arena = plan_arena(program, rows.library_of(row))
+            assert arena.head_bytes == int(row["head_bytes"]), row
+            errors.append(arena.size_bytes / int(row["smallest_arena_bytes"]) - 1)
+            assert errors[-1] >= 0, row
+    assert median(errors) < 0.01
+
+
+@needs_data
+def test_code_sizes_follow_the_linkers(benchmark):
+    for row in benchmark("rows").read("code_size.csv"):
+        if row["part"] != "kernel_int8_only":
+            assert kernels.code_bytes(row["ops"].split()) == pytest.approx(int(row["flash_bytes"]), rel=0.05)
+
+
+@needs_data
+def test_pytorch_twins_get_their_files_arena(benchmark):
+    arenas = {
+        Path(r["model"]).stem: r["smallest_arena_bytes"]
+        for r in benchmark("rows").read("arena.csv")
+        if r["core"] == "m4" and r["kernels"] == "cmsis_nn"
+    }
+    for name, (module, shape) in benchmark("twins").twins().items():
+        assert 1 <= ep.profile(module.eval(), shape, hw=BOARD).totals.peak_ram_bytes / int(arenas[name]) < 1.05
+
+
+class Tangle(nn.Module):
+    """Branches of random widths, so that the planner has gaps to fill."""
+
+    def __init__(self, draw):
+        super().__init__()
+        self.widths, self.steps, self.sources = [3], nn.ModuleList(), []
+        for _ in range(8):
+            self.sources.append(draw.sample(range(len(self.widths)), min(len(self.widths), draw.randint(1, 2))))
+            channels, kernel = sum(self.widths[at] for at in self.sources[-1]), draw.choice([1, 3])
+            self.widths.append(draw.randint(1, 24))
+            activation = draw.choice([nn.ReLU, nn.Sigmoid, nn.Hardswish, nn.SiLU, nn.LeakyReLU])
+            self.steps.append(nn.Sequential(nn.Conv2d(channels, self.widths[-1], kernel, padding="same"), activation()))
+
+    def forward(self, x):
+        made = [x]
+        for step, sources in zip(self.steps, self.sources, strict=True):
+            made.append(step(torch.cat([made[at] for at in sources], 1) if len(sources) > 1 else made[sources[0]]))
+        return made[-1].mean((2, 3))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_real_interpreter_runs_a_converted_module_in_the_same_head(host, seed):
+    program = program_of(Tangle(random.Random(seed)), (1, 3, 9, 7))
+    assert host.run(host.flatbuffer(program))[0] == plan_arena(program, "reference").head_bytes
+
+
+def test_the_real_interpreter_needs_no_more_scratch_for_any_operator(host, benchmark):
+    probes = benchmark("probes")
+    for name in kernels.shipped().builtins.keys() - probes.UNPROBED.keys():
+        running = [one for one in probes.probes(name) if not kernels.refusal(one.operators[0])]
+        program = next((one for one in running if "int8" in kernels.signature(one.operators[0])), running[0])
+        result = host.run(host.flatbuffer(program))
+        assert not isinstance(result, str), result
+        assert result[0] <= plan_arena(program, "reference").head_bytes, name
