@@ -18,11 +18,13 @@ from energy_profiler.lowering.custom import Rules, UserRule
 from energy_profiler.passes import deploy
 from energy_profiler.passes.dtypes import network_dtypes
 from energy_profiler.passes.what_if import Changes, apply
-from energy_profiler.readers import open_model
+from energy_profiler.readers import is_library, open_model
 from energy_profiler.readers.declared import trace_graph
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
 from energy_profiler.report import Report
 from energy_profiler.spec import HardwareSpec, Spec
+
+_UNTRAINED = "A model that is built by name has untrained weights, and a trained one has other zeros."
 
 
 def profile(
@@ -34,6 +36,7 @@ def profile(
     what_if: Sequence[str] | str = (),
     dtype: str | None = None,
     bits: Mapping[str, str] | str | None = None,
+    data: Any = None,
     arch: str | None = None,
     trust: bool = False,
     rules: Mapping[Any, UserRule] | None = None,
@@ -49,6 +52,7 @@ def profile(
         what_if: ``adder``, ``binary``, ``ternary``, ``shift``, ``separable``: price it as if it were built that way.
         dtype: Price it as if converted to ``float16`` or ``int8``.
         bits: Widths such as ``w4a8``, for all layers, or by globs on their names. The last match wins.
+        data: Real samples, along the first axis of a file, a tensor, an array or each batch of an iterable.
         arch: The architecture of a file that holds only weights, or the Python file with a saved module's classes.
         trust: Allow a file that runs code when it is opened, such as TorchScript.
         rules: Your own counts for a module class or an operator, each a function from a Call to Work.
@@ -80,7 +84,7 @@ def profile_spec(spec: Spec, variants: Sequence[Changes] = (), targets: Sequence
         raise ProfileError("fvcore cannot count a what-if; leave out --verify")
     name, opened = _open(spec)
     with _without_garbage_collection():
-        recorded = _record(name, opened, spec)
+        recorded = _record(name, opened, spec, shows_progress=True)
         deployed = _deployed(recorded, opened)
         reports = [report for changes in variants for report in price_variant(spec, deployed, changes, targets)]
     if not spec.verify or isinstance(opened, OpenedGraph):
@@ -126,6 +130,8 @@ def _open(spec: Spec) -> tuple[str, OpenedModule | OpenedGraph]:
     name, opened = os.fspath(spec.model), open_model(spec.model, arch=spec.arch, trust=spec.trust)
     if isinstance(opened, OpenedGraph) and (spec.kwargs or spec.rules or spec.verify):
         raise ProfileError(f"{name!r} is a graph, not a PyTorch module; leave out --verify, kwargs and rules")
+    if isinstance(opened, OpenedGraph) and spec.data is not None:
+        raise ProfileError(f"{name!r} is a graph, which is never run; give the PyTorch module, or leave out --data")
     return name, opened
 
 
@@ -137,10 +143,16 @@ def _deployed(recorded: Traced, opened: OpenedModule | OpenedGraph) -> Traced:
     return replace(traced, file_dtypes=network_dtypes(traced.graph)) if is_deployable else traced
 
 
-def _record(name: str, opened: OpenedModule | OpenedGraph, spec: Spec) -> Traced:
+def _record(name: str, opened: OpenedModule | OpenedGraph, spec: Spec, shows_progress: bool = False) -> Traced:
     try:
         if isinstance(opened, OpenedGraph):
             traced = trace_graph(name, opened, spec.inputs)
+        elif spec.data is not None:
+            from energy_profiler.measure import trace_on_data
+
+            with ONE_AT_A_TIME:
+                keywords, rules = dict(spec.kwargs or {}), Rules(spec.rules)
+                traced = trace_on_data(opened.module, spec.inputs, keywords, rules, spec.data, shows_progress)
         else:
             from energy_profiler.capture.live import trace_module
 
@@ -152,10 +164,13 @@ def _record(name: str, opened: OpenedModule | OpenedGraph, spec: Spec) -> Traced
             "look for a layer that calls itself, or raise the limit with sys.setrecursionlimit"
         ) from None
     if isinstance(opened, OpenedModule):
+        untrained = (_UNTRAINED,) if traced.data and is_library(name) else ()
         graph = replace(
             traced.graph,
-            assumptions=opened.assumptions + traced.graph.assumptions,
-            doubts=opened.doubts + (opened.input_doubts if spec.inputs is None else ()) + traced.graph.doubts,
+            assumptions=opened.assumptions + untrained + traced.graph.assumptions,
+            doubts=opened.doubts
+            + (opened.input_doubts if spec.inputs is spec.data is None else ())
+            + traced.graph.doubts,
         )
         guessed = (*traced.guessed, "architecture") if opened.recognised else traced.guessed
         traced = replace(

@@ -59,6 +59,10 @@ class Spec(Struct, frozen=True):
     dtype: Annotated[Sequence[str] | str | None, Option(
         "--dtype", "float16|int8", type=list[str], varies=True, help="Price it as if converted to that dtype.",
     )] = ()
+    data: Annotated[Any, Option(
+        "--data", "FILE", is_path=True, varies=True,
+        help="Measure effective terms and firing rates on real samples: .npy, .npz, .pt or safetensors.",
+    )] = None
     # fmt: on
     bits: Annotated[
         Mapping[str, str] | Sequence[str] | str | None,
@@ -82,7 +86,7 @@ class Spec(Struct, frozen=True):
     def paths(self) -> list[Any]:
         """What may name a file that is read, and that no output may therefore replace."""
         named = (getattr(self, field) for field, option in OPTIONS.items() if option.is_path)
-        return [path for path in (self.model, *named, *self.targets) if path]
+        return [path for path in (self.model, *named, *self.targets) if isinstance(path, str | os.PathLike) and path]
 
     @property
     def changes(self) -> Changes:

@@ -12,6 +12,7 @@ from torch import nn
 
 from energy_profiler.capture import private
 from energy_profiler.capture.generators import Generators
+from energy_profiler.capture.libraries import as_deployed
 from energy_profiler.capture.phantom import CPU
 from energy_profiler.capture.state import Snapshot
 from energy_profiler.common.lock import ONE_AT_A_TIME
@@ -40,6 +41,7 @@ def borrowed(modules: list[nn.Module]) -> Iterator[Snapshot]:
             for module in modules:
                 if isinstance(module, _UNUSUAL):
                     _prepare(module)
+                as_deployed(module)
             yield snapshot
         finally:
             snapshot.restore()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,7 @@ from energy_profiler.capture.layout import dense, dtype_name, layout_of
 from energy_profiler.capture.looks import Branch
 from energy_profiler.capture.outside import AddressWatch
 from energy_profiler.capture.phantom import Phantom, phantom
-from energy_profiler.capture.recorder import Recorder
+from energy_profiler.capture.recorder import Observer, Recorder
 from energy_profiler.capture.shapes import Rejected
 from energy_profiler.capture.structure import map_tensors, tensors_in
 from energy_profiler.capture.tracker import Tracker
@@ -32,9 +33,11 @@ from energy_profiler.ir.builder import Builder, TooLarge, tensor
 from energy_profiler.ir.doubts import Code
 from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Contract, Graph, Node, Value
 from energy_profiler.ir.inputs import Input, shape_text
+from energy_profiler.ir.notes import STEADY
 from energy_profiler.lowering.custom import Rules
 
 _NO_PATH = "no output is computed from the input in PyTorch, so the work that makes them is not counted"
+_NO_WEIGHTS = "the model's weights hold no values to measure with; give its trained weights, or leave out --data"
 
 
 class InputRejected(ProfileError):
@@ -116,19 +119,46 @@ def record(
 ) -> Graph:
     """``is_native`` says that native code or another thread takes activations, unseen by a pass on real tensors."""
 
+    cold: list[bool] = []
+
     def run(flipped: frozenset[Site] = frozenset()) -> Run:
         carried: frozenset[int] = frozenset()
         while more := (attempt := _Pass(module, (args, kwargs), rules, with_values, carried, flipped)).run(is_native):
             carried |= more
+        cold.append(attempt.starts_cold)
         return Run(attempt.graph, attempt.branches, attempt.peeks, attempt.unread)
 
-    return with_branch_doubts(run)
+    graph = with_branch_doubts(run)
+    if cold[0]:  # a neuron leaks nothing on its first step, so that step is not the one to count
+        with suppress(ProfileError), _Pass(module, (args, kwargs), rules, True, frozenset(), frozenset()).called():
+            steady = with_branch_doubts(run)
+            if all(doubt.code != Code.STATEFUL for doubt in steady.doubts):
+                return replace(steady, assumptions=(*steady.assumptions, STEADY))
+    return graph
+
+
+class Replay:
+    """Runs a model on real tensors again and again, and puts its state back each time."""
+
+    def __init__(self, module: nn.Module, first: Arguments, rules: Rules) -> None:
+        self._module, self._rules, self._carried = module, rules, frozenset[int]()
+        while (found := self._pass(first).survey())[0]:
+            self._carried |= found[0]
+        self.graph = found[1]  # of one such run
+
+    def run(self, arguments: Arguments, observer: Observer) -> None:
+        with self._pass(arguments).called(observer):
+            pass
+
+    def _pass(self, arguments: Arguments) -> _Pass:
+        return _Pass(self._module, arguments, self._rules, True, self._carried, frozenset())
 
 
 class _Pass:
     """``carried`` are the ids of the model's tensors that are known to hold state between inferences."""
 
     graph: Graph | None = None  # None if a flipped branch led straight to an exception
+    starts_cold = False
 
     def __init__(
         self,
@@ -166,7 +196,7 @@ class _Pass:
             changes = snapshot.changes()
             if more := _carried_state(builder, tracker, snapshot, changes) - self._carried:
                 return more
-            layers.count_parameters(tracker)
+            layers.count_parameters(tracker, recorder.packed)
             for item in snapshot.plain_tensors(self._carried).values():
                 tracker.track(item)  # the middle of a queue is held without being read
             held = [value for value in tracker.found if value.role == ACTIVATION] if self._carried else []
@@ -188,6 +218,27 @@ class _Pass:
         notes = made_up if recorder.real.invented_weights and recorder.outside.has_seen_values else ()
         self.graph = replace(graph, assumptions=(*notes, *graph.assumptions), doubts=tuple(builder.doubts))
         return set()
+
+    @contextmanager
+    def called(self, observer: Observer | None = None) -> Iterator[tuple[state.Snapshot, list[Value]]]:
+        """Inside, the model is as one call on real tensors has left it. With the snapshot come the call's outputs."""
+        builder, layers = self._builder, self._layers
+        with borrowed(layers.modules) as snapshot, private.whole_operators():
+            recorder = Recorder(builder, self._tracker, layers, snapshot, self._rules, True, self._flipped)
+            recorder.observer = observer
+            outputs = self._call(recorder, snapshot)
+            if observer and recorder.real.invented_weights:
+                raise ProfileError(_NO_WEIGHTS)
+            yield snapshot, outputs
+
+    def survey(self) -> tuple[set[int], Graph]:
+        """Any further tensors that are carried, and the work of the first call, with no look at later ones."""
+        with self.called() as (snapshot, outputs):
+            changes = snapshot.changes()
+            carried = _carried_state(self._builder, self._tracker, snapshot, changes)
+            _note_origins(self._builder, self._tracker, changes)
+            held = [value for value in self._tracker.found if value.role == ACTIVATION]
+            return carried - self._carried, self._builder.finish(self._inputs + held, outputs)
 
     def _call(self, recorder: Recorder, snapshot: state.Snapshot | None = None) -> list[Value]:
         """One call of the model, on new inputs. The first call is the one that is given the ``snapshot``."""
@@ -249,6 +300,7 @@ class _Pass:
         """The result is the state that one call leaves for the next, beyond what is ``held`` already."""
         later = LaterCalls(self._builder, recorder, self._layers.modules)
         later.follow(partial(self._call, recorder), changes, self._inputs)
+        self.starts_cold = later.starts_cold
         missing = Counter((value.shape, value.dtype) for value in later.kept)
         missing -= Counter((value.shape, value.dtype) for value in held)
         return tuple(tensor(*like) for like in missing.elements())

@@ -43,6 +43,7 @@ class LaterCalls:
         self._first = effort_of(builder.nodes)
         self._made_first = {value.storage for node in builder.nodes for value in node.outputs}
         self.kept: dict[Value, None] = {}  # the first call's activations that a later one reads
+        self.starts_cold = False  # the first call did the same products, but less work on its state, which was zero
 
     def follow(self, call: Callable[[], Any], changes: list[Change], inputs: Iterable[Value]) -> None:
         self._made_first.update(inputs)
@@ -80,7 +81,10 @@ class LaterCalls:
         except ProfileError as error:
             return f"call {number} fails ({first_line(error.__cause__ or error)})", []
         nodes, changes = builder.nodes[start:], snapshot.changes()
-        if layer := self._first.first_difference(effort_of(nodes)):
+        if layer := self._first.first_difference(effort := effort_of(nodes)):
+            self.starts_cold = (
+                number == 2 and effort.terms == self._first.terms and effort.elements >= self._first.elements
+            )
             return f"{builder.place(layer)} does other work on call {number} than on the first", changes
         if any(value.role == PARAMETER for value in list(tracker.found)[known:]):
             return f"call {number} reads other parameters than the first", changes

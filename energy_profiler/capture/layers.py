@@ -15,6 +15,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from energy_profiler.capture import private
 from energy_profiler.capture.infer import substitute
 from energy_profiler.capture.layout import dtype_name
+from energy_profiler.capture.packed import PackedWeights
 from energy_profiler.capture.structure import tensors_in
 from energy_profiler.capture.tracker import Tracker
 from energy_profiler.ir.builder import Builder
@@ -116,11 +117,17 @@ class Layers:
         layer, parent = self.names[id(owner)], self._builder.layer
         return layer if parent == ROOT_LAYER or layer.startswith(f"{parent}.") else None
 
-    def count_parameters(self, tracker: Tracker) -> None:
+    def count_parameters(self, tracker: Tracker, packed: PackedWeights) -> None:
         """Give each distinct parameter to the first layer that holds it, or else that reads it."""
         builder = self._builder
         held: set[Any] = set()
         for module, layer in zip(self.modules, self.names.values(), strict=True):
+            for holder, weight, *_ in packed.by_module.get(id(module), ()):
+                if id(holder) not in held:
+                    held.add(id(holder))
+                    builder.add_parameter(layer, weight.elements, weight.dtype)
+                if (bias := private.own_buffers(module).get("bias")) is not None:  # kept as its weight is
+                    builder.add_parameter(layer, bias.numel(), dtype_name(bias.dtype))
             for parameter in private.own_parameters(module).values():
                 if parameter is not None and id(parameter) not in held and type(parameter) is not _LAZY:
                     held.add(id(parameter))

@@ -102,6 +102,18 @@ def decompose(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return func.decompose(*args, **kwargs)
 
 
+def run_cpu_kernel(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For a kernel written in Python, whose own operators a mode then sees."""
+    return func._op_dk(torch._C.DispatchKey.CPU, *args, **kwargs)
+
+
+def inner_tensors(held: Any) -> Iterator[torch.Tensor]:
+    """The plain tensors inside a tensor subclass."""
+    for part in (getattr(held, name) for name in held.__tensor_flatten__()[0]):
+        if isinstance(part, torch.Tensor):
+            yield from inner_tensors(part) if hasattr(part, "__tensor_flatten__") else [part]
+
+
 def children(module: nn.Module) -> dict[str, nn.Module | None]:
     return module._modules
 

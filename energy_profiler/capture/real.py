@@ -87,7 +87,11 @@ class OnCpu:
         self.invented_weights = False
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return func(*map(self._on_cpu, args), **{name: self._on_cpu(item) for name, item in kwargs.items()})
+        positional, named = self.arguments(args, kwargs)
+        return func(*positional, **named)
+
+    def arguments(self, args: Any, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        return list(map(self._on_cpu, args)), {name: self._on_cpu(item) for name, item in kwargs.items()}
 
     def _on_cpu(self, item: Any) -> Any:
         if type(item) is torch.device:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from math import prod
@@ -19,13 +20,14 @@ from energy_profiler.capture.layers import Layers
 from energy_profiler.capture.layout import Layout, dtype_name, layout_of
 from energy_profiler.capture.looks import Looks
 from energy_profiler.capture.outside import FROM_PYTHON, Outside, Watched
+from energy_profiler.capture.packed import PackedWeights
 from energy_profiler.capture.phantom import CPU, Phantom, Track, phantom
 from energy_profiler.capture.real import OnCpu, RealTensors, check_indices, check_size
 from energy_profiler.capture.state import Snapshot
 from energy_profiler.capture.tracker import Tracker
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import Builder, tensor
-from energy_profiler.ir.graph import ACTIVATION, BUFFER, LITERAL, PARAMETER, Value
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, LITERAL, PARAMETER, Node, Value
 from energy_profiler.lowering import aten
 from energy_profiler.lowering.custom import Rules
 
@@ -35,6 +37,9 @@ _MAX_REAL_TABLE = 2**22
 _MAX_REAL_OPERAND = 2**8
 _MAX_REMEMBERED = 50_000
 _ONLY_SELF = ((0, "self"),)
+
+# SpikingJelly's neurons. Any other custom operator is listed, since native code inside it could not be seen.
+_PYTHON_KERNELS = re.compile(r"sj_\w+::forward")
 
 _READS_VALUES = frozenset(
     """
@@ -70,6 +75,19 @@ class _Results(Struct, frozen=True):
     like: list[Value]
 
 
+class Observed(Struct, frozen=True):
+    """A call on real tensors, and the nodes that it made."""
+
+    name: str
+    func: Any
+    args: Any
+    kwargs: dict[str, Any]
+    result: Any
+    nodes: list[Node]
+
+
+Observer = Callable[[Observed], None]
+
 _calls: dict[int, _Call] = {}
 _remembered: dict[Any, _Results] = {}
 
@@ -93,11 +111,13 @@ class Recorder(private.DispatchMode):
         self._default_dtype = torch.get_default_dtype()
         self.tracker = tracker
         self.real = RealTensors(self.tracker, snapshot)
+        self.packed = PackedWeights(layers.modules, builder, tracker)
         self.outside = Outside(builder)
         self.looks = Looks(builder, self.outside, flipped)
         self.needed_values = False
         self.bug: Exception | None = None  # the first of our own, which the model may have caught or reworded
         self.error: Exception | None = None  # the last that an operator raised
+        self.observer: Observer | None = None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call = _calls.get(id(func)) or _describe(func)
@@ -137,7 +157,10 @@ class Recorder(private.DispatchMode):
         if self.with_values or (has_data and (reads_values or op.is_view or _small(tracks, role)) and not op.is_fill):
             if not (reads_values or op.is_view) and (self.with_values or _may_grow(tracks)):
                 self._check_size(call, args, kwargs, key)
+            start = len(self._builder.nodes)
             result = self._compute(call, args, kwargs, values, named, role)
+            if self.observer and not op.is_view and (nodes := self._builder.nodes[start:]):
+                self.observer(Observed(op.name, call.func, *self.real.arguments(args, kwargs), result, nodes))
             if reads_values:
                 return self.looks.note(op.name, values, [track.value for track in tracks], role, result)
             return result
@@ -256,12 +279,14 @@ class Recorder(private.DispatchMode):
             role = ACTIVATION
         if self._rules.operators and op.full_name in self._rules.operators:
             return self._rules.lower(builder, op.full_name, [*values, *named.values()], like)
-        if op.has_weights and (owner := self._layers.layer_of_weights(args)):
-            caller, builder.layer = builder.layer, owner
-            outputs = aten.lower(builder, op, values, named, like, role)
-            builder.layer = caller
-            return outputs
-        return aten.lower(builder, op, values, named, like, role)
+        caller, first_node = builder.layer, len(builder.nodes)
+        if op.has_weights:
+            builder.layer = self._layers.layer_of_weights(args) or caller
+        outputs = aten.lower(builder, op, values, named, like, role)
+        builder.layer = caller
+        if self.packed.by_module:
+            self.packed.follow([*values, *named.values()], outputs, first_node)
+        return outputs
 
     # Takeovers: calls that are not recorded as they stand.
 
@@ -272,6 +297,10 @@ class Recorder(private.DispatchMode):
     def _run_composite(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         with self:
             return composites.DEFINITIONS[_calls[id(func)].op.name](*args, **kwargs)
+
+    def _run_python_kernel(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        with self:
+            return private.run_cpu_kernel(func, args, kwargs)
 
     def _query(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return func(*substitute(args, Phantom, _same_layout), **kwargs)
@@ -309,7 +338,14 @@ class Recorder(private.DispatchMode):
 # These run PyTorch's kernels, or stand in for their checks.
 _JUDGES = frozenset(
     function.__code__
-    for function in (OnCpu.call, result_layouts, private.decompose, Recorder._run_composite, Recorder._query)
+    for function in (
+        OnCpu.call,
+        result_layouts,
+        private.decompose,
+        private.run_cpu_kernel,
+        Recorder._run_composite,
+        Recorder._query,
+    )
 )
 
 
@@ -330,6 +366,8 @@ def _describe(func: Any) -> _Call:
         takeover = Recorder._query
     elif op.name in composites.DEFINITIONS:
         takeover = Recorder._run_composite
+    elif _PYTHON_KERNELS.fullmatch(op.full_name):
+        takeover = Recorder._run_python_kernel
     elif not op.rule and private.is_composite(func):
         takeover = Recorder._decompose
     tags = getattr(func, "tags", ())

@@ -134,6 +134,8 @@ class Snapshot:
                 continue
             elif kind.__module__ == "itertools" or (kind.__module__ == "builtins" and hasattr(kind, "__next__")):
                 self._iterators.append((item, _position(item)))
+            elif isinstance(item, _PARAMETER):  # a library's, which may keep its scales in attributes
+                inside.append(item.__dict__)
             elif depth and holds_state(kind):
                 if kind.__dictoffset__:
                     inside.append(item.__dict__)

@@ -53,6 +53,13 @@ class Tracker:
                 track.has_data = False
         return track
 
+    def stand_for(self, real: Tensor, weight: Value) -> None:
+        """Take one of the model's tensors as another name for ``weight``, which it holds in another form."""
+        layout = layout_of(real)
+        value = Value(layout.shape, DTYPES[dtype_name(layout.dtype)], layout.elements, weight.role, weight)
+        self.found[value] = real
+        self._tracks[id(real)] = Track(value, layout, real.is_cpu)
+
     def has_seen(self, real: Tensor) -> bool:
         return id(real) in self._tracks
 

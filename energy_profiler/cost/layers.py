@@ -16,14 +16,15 @@ from energy_profiler.ir import count
 from energy_profiler.ir.batch import batch_of
 from energy_profiler.ir.graph import ROOT_LAYER, Graph, LayerInfo
 from energy_profiler.ir.program import Program
-from energy_profiler.ir.work import OPERATIONS, in_full
+from energy_profiler.ir.work import EFFECTIVE, OPERATIONS, in_full
 from energy_profiler.passes.fuse import Kernel
 from energy_profiler.report import Cost, Layer, Totals
 
 
 def layer_costs(
-    graph: Graph, kernels: list[Kernel], hardware: Hardware, program: Program | None = None
+    graph: Graph, kernels: list[Kernel], hardware: Hardware, program: Program | None = None, is_measured: bool = False
 ) -> tuple[list[Layer], Totals]:
+    """``is_measured`` says that the graph's effective terms are from real samples."""
     traffic = list(traffic_of(kernels))
     arena = program and plan_arena(program, kernel_library(hardware))
     if arena:
@@ -60,6 +61,9 @@ def layer_costs(
         else replace(idle, name=name, flash_bytes=flash_bytes[name], **asdict(info))
         for name, info in rows.items()
     ]
+    if is_measured:
+        layers = [_on_data(layer, loads[layer.name], hardware) for layer in layers]
+        idle = replace(idle, **dict.fromkeys(EFFECTIVE.values(), 0.0))
     return layers, _totals(layers, idle, plan.peak_bytes)
 
 
@@ -84,7 +88,7 @@ def _rows(graph: Graph, program: Program) -> dict[str, LayerInfo]:
 def _layer(name: str, info: LayerInfo, load: Load, live_bytes: int, flash_bytes: int, hardware: Hardware) -> Layer:
     spent, flops = hardware.model.price(load, hardware), 0
     for operation in OPERATIONS:
-        flops += load.counts.get(operation, 0)
+        flops += int(load.counts.get(operation, 0))
     layer = Layer(
         name,
         info.type,
@@ -103,6 +107,19 @@ def _layer(name: str, info: LayerInfo, load: Load, live_bytes: int, flash_bytes:
         add_energy_j=spent.add_energy_j,
     )
     return replace(layer, **load.counts)
+
+
+def _on_data(layer: Layer, dense: Load, hardware: Hardware) -> Layer:
+    """With its effective terms, and priced by them where spikes feed it. Its other counts stay in full."""
+    effective, load = dict.fromkeys(EFFECTIVE.values(), 0.0), replace(dense, work=[], counts={})
+    for node, unit, times in dense.work:
+        for kind, field in EFFECTIVE.items():
+            effective[field] += getattr(unit, kind) * count.effective_times(node, times)
+        paid = count.priced_work(node)[1]
+        load.work.append((node, unit, paid))
+        for field, number in in_full(unit).items():
+            load.counts[field] = load.counts.get(field, 0) + number * paid
+    return replace(layer, **effective, **(asdict(hardware.model.price(load, hardware)) if dense.work else {}))
 
 
 def _totals(layers: list[Layer], nothing: Layer, peak_ram_bytes: int) -> Totals:

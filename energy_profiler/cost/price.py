@@ -24,6 +24,11 @@ from energy_profiler.passes.fuse import fuse
 from energy_profiler.passes.padding import fold_padding
 from energy_profiler.report import OtherSize, Report, Uncounted
 
+_SPIKES = (
+    "The arithmetic of a layer fed by spikes is priced by its effective accumulates, and its memory traffic in full."
+)
+_SPIKES_ON_BOARD = "The target's kernels skip no zeros, so latency and energy take a layer fed by spikes in full."
+
 
 def price(traced: Traced, hardware: Hardware) -> Report:
     """``traced`` holds deployed graphs."""
@@ -31,7 +36,9 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     model_dtype, graph = on_hardware(traced.graph, hardware, as_it_stands)
     program = traced.program if as_it_stands else _converted(graph, hardware)
     kernels = fuse(graph)
-    layers, totals = layer_costs(graph, kernels, hardware, program)
+    layers, totals = layer_costs(graph, kernels, hardware, program, is_measured=traced.data is not None)
+    if traced.firing_rates:
+        layers = [replace(layer, firing_rate=traced.firing_rates.get(layer.name)) for layer in layers]
     flash_limit, ram_limit, notes = hardware.flash_bytes, hardware.ram_bytes, []
     if ram_limit and not flash_limit and hardware.device_class in ("application", "desktop", "gpu"):
         flash_limit, ram_limit = ram_limit, max(ram_limit - totals.flash_bytes, 0)
@@ -61,6 +68,12 @@ def price(traced: Traced, hardware: Hardware) -> Report:
             "A width that the profile gives no price for is scaled from the nearest, and a shift or XNOR from its "
             "addition."
         )
+    is_spiking = bool(totals.accumulate_terms) and any(map(count.is_fed_by_spikes, graph.nodes))
+    if traced.data and traced.what_if:
+        notes.append("The share of effective terms in each layer was measured on the model as it is, unchanged.")
+    if traced.data and is_spiking:
+        is_timed_whole = hardware.model.covers_device and totals.compute_energy_j != totals.energy_j
+        notes.append(_SPIKES_ON_BOARD if is_timed_whole else _SPIKES)
     fits = False if unsupported else all(verdicts) if verdicts else None
     report = Report(
         model=traced.name,
@@ -78,6 +91,8 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         revised_at=revisions.revised_at(graph, hardware),
         inputs=traced.inputs,
         batch=batch_of(graph),
+        data=traced.data,
+        is_spiking=is_spiking,
         model_dtype=model_dtype,
         deployed_dtype=model_dtype if as_it_stands or hardware.supports(model_dtype) else hardware.dtype,
         totals=totals,

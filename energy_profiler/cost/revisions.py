@@ -7,9 +7,9 @@ from energy_profiler.cost.cores import adder_ratios
 from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.models.datapath import Datapath
 from energy_profiler.cost.target import Hardware
-from energy_profiler.ir import count
+from energy_profiler.ir import count, notes
 from energy_profiler.ir.doubts import Code, Doubt
-from energy_profiler.ir.graph import Graph, Map, Reduce
+from energy_profiler.ir.graph import Contract, Graph, Map, Reduce
 from energy_profiler.ir.work import OPERATIONS, PRODUCTS
 from energy_profiler.passes import estimators
 from energy_profiler.passes.recognise import NOTE as RECOGNISED
@@ -49,6 +49,13 @@ def _is_recognised(graph: Graph, hardware: Hardware) -> bool:
     return RECOGNISED in graph.assumptions or estimators.NOTE in graph.assumptions
 
 
+def _is_packed_or_starts_cold(graph: Graph, hardware: Hardware) -> bool:
+    """Libraries' weights used to be counted as floats, without their scales, and state on its first call."""
+    scaled = (node for node in graph.nodes if type(node.op) is Contract and node.op.has_folded_scale)
+    is_widened = any(term.data.is_float > term.weight.is_float for term in map(count.operands, scaled))
+    return is_widened or notes.PACKED in graph.assumptions or notes.STEADY in graph.assumptions
+
+
 _MEMORY = "params size_bytes flash_bytes peak_ram_bytes memory_energy_j"
 
 # One line for each change that gave an unchanged model another figure on an unchanged profile. Reports store
@@ -62,6 +69,7 @@ REVISIONS = [
     Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _is_low_bit),
     Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _is_recognised),
     Revision("flash_bytes peak_ram_bytes", lambda graph, hardware: hardware.runs_tflm, only_prices=True),
+    Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _is_packed_or_starts_cold),
 ]
 
 _ENERGY_PARTS = {"mul_energy_j", "add_energy_j", "compute_energy_j"}

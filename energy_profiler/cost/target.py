@@ -27,9 +27,9 @@ class Load(Struct, gc=False):
     """What one layer asks of a target."""
 
     model: Whole
-    work: list[tuple[Node, Work, int]]  # each node, with a piece of work and how many times it does that
+    work: list[tuple[Node, Work, float]]  # each node, with a piece of work and how many times that is paid for
     kernels: list[tuple[Kernel, Traffic]]  # those that start in this layer
-    counts: dict[str, int]  # by the fields of Counts, where not zero
+    counts: dict[str, float]  # of that work, by the fields of Counts, where not zero
     operators: list[Operator] = []  # the interpreter's, on a target that runs TensorFlow Lite Micro
 
 

@@ -23,6 +23,27 @@ def unit_work(node: Node) -> tuple[Work, int]:
     return op.work, node.repeats
 
 
+def effective_times(node: Node, times: float) -> float:
+    """Of the ``times`` that the node does its work, those at which no operand was zero."""
+    share = node.op.effective if type(node.op) is Contract else None
+    return times * share[0] / share[1] if share else times
+
+
+def is_fed_by_spikes(node: Node) -> bool:
+    """Then a term takes place only if its neuron fires."""
+    if type(op := node.op) is not Contract or op.product != "mul":
+        return False
+    term = op.written_in or operands(node)
+    pairs = zip((term.data, term.weight), node.inputs, strict=False)
+    return any(dtype == "spike" and value.role == ACTIVATION for dtype, value in pairs)
+
+
+def priced_work(node: Node) -> tuple[Work, float]:
+    """Like ``unit_work``, less the terms whose neurons did not fire."""
+    unit, times = unit_work(node)
+    return unit, effective_times(node, times) if unit.accumulate_terms and is_fed_by_spikes(node) else times
+
+
 def work(node: Node) -> Work:
     unit, times = unit_work(node)
     return unit * times

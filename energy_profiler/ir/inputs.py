@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError
 
-Source = Literal["given", "file", "architecture", "solved", "assumed"]
+Source = Literal["given", "data", "file", "architecture", "solved", "assumed"]
 
 MAX_ELEMENTS = 2**40
 # An image model that takes any size is reported at the first, with its totals at the others beside it.

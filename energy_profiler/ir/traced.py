@@ -14,6 +14,14 @@ from energy_profiler.ir.program import Program
 Guess = Literal["input", "architecture"]
 
 
+class Data(Struct, frozen=True):
+    """The real samples that a model was measured on."""
+
+    file: str  # without its folder; empty if they were given in Python
+    samples: int
+    digest: str  # of their values, in any order
+
+
 class Traced(Struct, frozen=True):
     graph: Graph
     inputs: list[Input]
@@ -24,6 +32,8 @@ class Traced(Struct, frozen=True):
     guessed_arch: str | None = None
     what_if: tuple[str, ...] = ()
     file_dtypes: frozenset[str] = frozenset()  # those that an ONNX or TFLite file computes in, before any what-if
+    data: Data | None = None
+    firing_rates: dict[str, float] = {}  # by layer, on that data
     rules: int | None = None  # of a graph file: how many revisions our rules had been through when it was counted
     program: Program | None = None  # of a TFLite file as it stands. A what-if makes it a design again.
 

@@ -88,6 +88,7 @@ def _check_contraction(node: Node, op: Contract) -> None:
     sizes = (op.groups, op.rows, op.cols, op.depth, op.steps, *op.kernel, *op.stride, *op.dilation)
     _require(min(sizes) >= 0, "a size is negative")
     _require(0 <= op.biases <= len(node.inputs) - 2, "it lacks an operand")
+    _require(not op.effective or op.effective[0] >= 0 < op.effective[1], "its effective terms are no share")
     if op.kind == "recurrent":  # it may also return its state
         return
     _require(len(node.outputs) == 1, "it has several results")

@@ -55,6 +55,8 @@ class Counts(Struct, frozen=True, kw_only=True, gc=False):
 _NOTES = {field: hint.__metadata__[0] for field, hint in Counts.__annotations__.items() if hint is not int}
 PRODUCTS: dict[str, Product] = {field: note for field, note in _NOTES.items() if isinstance(note, Product)}
 OPERATIONS: dict[str, str] = {field: note for field, note in _NOTES.items() if field not in PRODUCTS}
+# The kinds of term that are also counted on real samples, and the figure that each gives.
+EFFECTIVE = {"macs": "effective_macs", "accumulate_terms": "effective_accumulates"}
 
 
 class Work(Counts, frozen=True, kw_only=True):

@@ -118,7 +118,8 @@ def _folded(layer: Node, step: Node, constants: list[Value], count: int) -> Node
     op, split = layer.op, len(layer.inputs) - layer.op.biases
     (data, weight, *further), biases = layer.inputs[:split], list(layer.inputs[split:])
     dtype, scales = weight.storage.dtype, step.op.kind in _SCALES
-    if scales and (further or dtype.is_narrow):
+    is_widened = data.storage.dtype.is_float and not dtype.is_float  # integers that meet floats keep their scales
+    if scales and (further or dtype.is_narrow or is_widened):
         further = [derived((max([count, *(v.elements for v in further)]),), "float32", "scale", further + constants)]
     elif scales:
         weight = derived(weight.shape, dtype, "weight", (weight, *constants))

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from energy_profiler.ir.doubts import Doubt, is_whole
 from energy_profiler.ir.inputs import Input
-from energy_profiler.ir.traced import Guess
+from energy_profiler.ir.traced import Data, Guess
 from energy_profiler.ir.work import Counts
 from energy_profiler.report.cautions import SUMMARIES, Caution
 
@@ -35,6 +35,8 @@ class Cost(Counts, frozen=True, kw_only=True):
     latency_s: float | None
     mul_energy_j: float | None = None  # these two are parts of compute_energy_j
     add_energy_j: float | None = None
+    effective_macs: float | None = None  # with both operands non-zero: means over real samples, and None without
+    effective_accumulates: float | None = None
 
 
 class Totals(Cost, frozen=True, kw_only=True):
@@ -48,6 +50,7 @@ class Layer(Cost, frozen=True):
     type: str
     output_shape: tuple[int, ...] | None  # None if it never ran
     live_ram_bytes: int  # the most activation memory alive while it runs
+    firing_rate: float | None = None  # spikes for each neuron and step, of a spiking layer on real samples
 
 
 class Uncounted(Struct, frozen=True):
@@ -150,6 +153,8 @@ class Report(Struct, frozen=True, kw_only=True):
     revised_at: dict[str, int] = msgspec.field(default_factory=dict)  # the last of those to reach each total here
     inputs: list[Input]
     batch: int = 1  # every figure is for this many samples together
+    data: Data | None = None
+    is_spiking: bool = False  # whether spikes feed any layer, whose price then follows from the data
     model_dtype: str  # the dtype of most of the model's arithmetic
     deployed_dtype: str  # the dtype it was priced in
     totals: Totals

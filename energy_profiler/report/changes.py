@@ -4,6 +4,7 @@ from math import isclose
 
 from msgspec import Struct
 
+from energy_profiler.ir.work import EFFECTIVE
 from energy_profiler.report import Report
 
 
@@ -33,6 +34,14 @@ def revised_figures(one: Report, other: Report) -> set[str]:
     """The fields of Totals that the two reports got by different rules."""
     older, newer = sorted((one, other), key=lambda report: report.rules)
     return {figure for figure, revision in newer.revised_at.items() if revision > older.rules}
+
+
+def figures_from_other_data(one: Report, other: Report) -> set[str]:
+    """The fields of Totals that differ with the samples, unless both reports are on the same ones."""
+    if (one.data and one.data.digest) == (other.data and other.data.digest):
+        return set()
+    priced = ("compute_energy_j", "energy_j", "cycles", "latency_s") if one.is_spiking or other.is_spiking else ()
+    return {*EFFECTIVE.values(), *priced}
 
 
 def have_other_prices(one: Report, other: Report) -> bool:

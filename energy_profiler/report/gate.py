@@ -8,8 +8,15 @@ from msgspec import Struct
 from energy_profiler.errors import suggest
 from energy_profiler.ir.doubts import Code
 from energy_profiler.ir.inputs import shape_text
+from energy_profiler.ir.work import EFFECTIVE
 from energy_profiler.report import Report
-from energy_profiler.report.changes import Change, have_other_prices, layer_changes, revised_figures
+from energy_profiler.report.changes import (
+    Change,
+    figures_from_other_data,
+    have_other_prices,
+    layer_changes,
+    revised_figures,
+)
 from energy_profiler.report.limits import Accepted, Budget, Limit
 from energy_profiler.report.metrics import METRICS, ON_TARGET
 from energy_profiler.report.unsupported import unsupported_texts
@@ -93,12 +100,22 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
     outcomes = []
     revised = revised_figures(report, baseline) if baseline else set()
     repriced = ON_TARGET if baseline and have_other_prices(report, baseline) else {}
+    resampled = figures_from_other_data(report, baseline) if baseline else set()
     for limit in limits:
         field = METRICS[limit.metric].field
-        if getattr(report.totals, field) is None:
+        if field in EFFECTIVE.values() and not report.data:
+            problems.append(f"{limit.metric} is measured on real samples; give them with --data, or data in the config")
+        elif getattr(report.totals, field) is None:
             problems.append(f"{report.hardware} gives no {limit.metric}; limit another metric or use another target")
         elif limit.share is None:
-            outcomes.append(_outcome(report, limit, None if field in revised or limit.metric in repriced else baseline))
+            is_apart = field in revised | resampled or limit.metric in repriced
+            outcomes.append(_outcome(report, limit, None if is_apart else baseline))
+        elif baseline and field in resampled:
+            how = "without data" if not baseline.data else "on other samples" if report.data else "with data"
+            problems.append(
+                f"the baseline was made {how}, which changes {limit.metric}; "
+                "give the same --data, or remake it with check --update"
+            )
         elif limit.metric in repriced:
             problems.append(
                 f"the baseline was priced with different numbers in the profile {report.hardware}; "

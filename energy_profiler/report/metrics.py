@@ -10,7 +10,7 @@ _WRITERS: dict[str, Callable[[Any], str]] = {
     "joule": units.joules,
     "second": units.seconds,
     "byte": lambda size: units.byte_size(size and int(size)),
-    "count": lambda number: units.count(number and int(number)),
+    "count": lambda number: units.count(number and round(number)),
 }
 
 
@@ -27,6 +27,8 @@ class Metric(NamedTuple):
 TERMS = {kind: Metric(kind, f"{product.noun[0].upper()}{product.noun[1:]}s") for kind, product in PRODUCTS.items()}
 OF_MODEL = {
     **TERMS,
+    "effective_macs": Metric("effective_macs", "Effective MACs"),
+    "effective_accumulates": Metric("effective_accumulates", "Effective accumulates"),
     "mul": Metric("mul", "Multiplications"),
     "add": Metric("add", "Additions"),
     "shift": Metric("shift", "Shifts"),

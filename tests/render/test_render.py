@@ -143,7 +143,7 @@ def test_rows_sum_to_the_totals(depth, top, rows):
     long = long_report()
     table = records(render([long], "csv", depth=depth, top=top))
     assert len(table) == rows
-    for field in Cost.__struct_fields__:
+    for field in (field for field in Cost.__struct_fields__ if not field.startswith("effective_")):
         assert sum(float(row[field]) for row in table) == pytest.approx(getattr(long.totals, field), rel=1e-12)
 
 

@@ -1,5 +1,7 @@
 """A price for each kind of operation, in energy or in cycles."""
 
+from collections.abc import Mapping
+
 from energy_profiler.common.toml_table import PRICE, Table
 
 Prices = dict[str, float]  # by the keys of OPERATIONS
@@ -41,5 +43,5 @@ def read_prices(parent: Table, name: str, unit: str, assumptions: list[str], bit
     return prices
 
 
-def total(counts: dict[str, int], prices: Prices) -> float:
+def total(counts: Mapping[str, float], prices: Prices) -> float:
     return sum([number * prices[field] for field, number in counts.items() if field in prices], 0.0)

@@ -49,7 +49,7 @@ class SimulatedProcessor(Struct, frozen=True):
         """
         cycles = total(load.counts, self.arithmetic.cycles)
         for kernel, _ in load.kernels:
-            works = map(count.unit_work, kernel.nodes)
+            works = map(count.priced_work, kernel.nodes)
             rest = -sum([times * total(in_full(unit), self.arithmetic.cycles) for unit, times in works])
             for trips, product, _stand_in in loops(kernel, self.patch_bytes):
                 each = self.loop_cycles.get(product, self.loop_cycles["macs"])

@@ -16,7 +16,8 @@ _LOCK_WAIT_S = 60
 
 def _identity(report: Report) -> tuple[Any, ...]:
     """A report replaces a stored one only if all of these agree."""
-    return report.model, report.hardware, report.what_if, [(given.shape, str(given.dtype)) for given in report.inputs]
+    inputs = [(given.shape, str(given.dtype)) for given in report.inputs]
+    return report.model, report.hardware, report.what_if, inputs, [report.data.file] if report.data else []
 
 
 def find_baseline(stored: Sequence[Report], report: Report, label: str, named_for_it: bool) -> Report:

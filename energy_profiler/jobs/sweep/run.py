@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from energy_profiler.common.progress import with_progress
 from energy_profiler.errors import ProfileError
 from energy_profiler.jobs.compare import load_apart
 from energy_profiler.jobs.sweep import local, remote
@@ -44,7 +45,7 @@ def run_sweep(
         size = local.default_workers() if workers is None else workers
         pool = local.LocalWorkers(size) if executor is None else remote.ExecutorWorkers(executor, workers)
         with closing(schedule(_tasks(named, plan, finished), pool)) as results:
-            for result in _with_progress(results, total) if sys.stderr.isatty() else results:
+            for result in with_progress(results, total, "Sweeping"):
                 finished.append(result)  # one at a time, since Ctrl-C may come between any two
     except KeyboardInterrupt:
         interrupted = True
@@ -61,14 +62,3 @@ def _tasks(named: Iterable[Candidate], plan: Plan, finished: list[Finished]) -> 
             yield Task(number, name, model, plan)
     except Exception as error:  # the user's generator, which cannot go on
         finished.append(Task(sys.maxsize, "(the remaining models)", None, plan).failed(reason(error)))
-
-
-def _with_progress(results: Iterable[Finished], total: int | None) -> Iterator[Finished]:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    # It has no thread of its own, which a fork could catch holding a lock.
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    quiet: dict[str, Any] = {"auto_refresh": False, "redirect_stdout": False, "redirect_stderr": False}
-    with Progress(*columns, console=Console(stderr=True), transient=True, **quiet) as bar:
-        yield from bar.track(results, total, description="Sweeping")

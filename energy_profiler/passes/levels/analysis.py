@@ -116,7 +116,7 @@ class Analysis:
                 runs = {axis - len(value.shape): 1} if axis >= 0 else {}
                 numbers = compute("sub", between(least, most, 1), exactly(zero[0] or 0) if zero else ZERO)
                 return [Case(numbers, term(Symbol(runs, Numbers(0))).scale, None if zero else Symbol(runs))]
-            case "bernoulli", _:
+            case "bernoulli" | "spikes", _:
                 return [Case(BIT)]
             case "hardshrink" | "softshrink", _:
                 return [Case(ZERO), Case(ANY)]

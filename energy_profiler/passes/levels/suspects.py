@@ -15,15 +15,15 @@ _BYTES = ("int8", "int4")
 
 def suspects_in(graph: Graph, kinds: set[str], definitions: Definitions) -> set[Value]:
     """``kinds`` are those of the graph's nodes."""
-    found: set[Value] = set()
-    if not kinds.isdisjoint(_QUANTISERS) or "cast" in kinds or {"clamp", "quantise"} <= kinds:
+    origins, seen = graph.origins or (), set[Value]()
+    found = {value for value in graph.inputs if value in origins and value not in graph.state}  # given as spikes
+    if found or not kinds.isdisjoint(_QUANTISERS) or "cast" in kinds or {"clamp", "quantise"} <= kinds:
         found.update(graph.state)
         for node in graph.nodes:
             if _quantises(node) or (
                 found and not found.isdisjoint(node.inputs) and not found.isdisjoint(followed(node))
             ):
                 found.update(node.outputs)
-    origins, seen = graph.origins or (), set[Value]()
 
     def sources(value: Value) -> Sequence[Value]:
         return followed(node) if (node := definitions.maker(value)) else ()

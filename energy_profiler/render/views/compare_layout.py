@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from energy_profiler.common import units
 from energy_profiler.ir.doubts import Code
+from energy_profiler.ir.work import EFFECTIVE
 from energy_profiler.render.document import Cell, Column, Document, Fact, Facts, Heading, Notes, Remark, Table
 from energy_profiler.render.views import chart_layout, decision_facts, headline, rollup
 from energy_profiler.render.views.changes_layout import changes_table
 from energy_profiler.render.views.report_layout import layer_blocks
 from energy_profiler.report import Report
-from energy_profiler.report.changes import have_other_prices, layer_changes, revised_figures
+from energy_profiler.report.changes import figures_from_other_data, have_other_prices, layer_changes, revised_figures
 from energy_profiler.report.metrics import BY_FIELD, OF_MODEL, ON_TARGET, TERMS, Metric
 
 _UNCHANGED = "as it is"
@@ -49,6 +50,8 @@ def input_cautions(reports: Sequence[Report]) -> list[str]:
     pairs = [(group[0], report) for group in by_hardware(reports) for report in group]
     if any(have_other_prices(*pair) for pair in pairs):
         found.append("a profile's numbers differ between the reports, so the savings are not like for like")
+    if any(figures_from_other_data(*pair) for pair in pairs):
+        found.append("the reports are not on the same samples, so what follows from those is not like for like")
     if revised := sorted({field for pair in pairs for field in revised_figures(*pair)} - {"bops"}):
         found.append(f"a saved report has {', '.join(revised)} from other rules, so they have no saving; save it again")
     return found
@@ -78,7 +81,11 @@ def layout(reports: Sequence[Report], depth: int | None, top: int | None, change
 
 
 def _counts_shown(models: Sequence[Report]) -> dict[str, Metric]:
-    absent = {name for name in (*TERMS, "shift") if not any(getattr(report.totals, name) for report in models)}
+    absent = {
+        name
+        for name in (*TERMS, *EFFECTIVE.values(), "shift")
+        if not any(getattr(report.totals, name) for report in models)
+    }
     if not any(map(headline.has_low_bits, models)):
         absent.add("bops")
     return {name: metric for name, metric in OF_MODEL.items() if name not in absent}
@@ -145,6 +152,8 @@ def _model_facts(models: Sequence[Report], labels: Sequence[str]) -> list[Fact]:
         facts.append(Fact("Input", inputs, assumed) if shared else Fact(label, f"{name}input {inputs}", assumed))
         if report.architecture:
             facts.append(Fact("Built as", headline.architecture_text(report), "architecture" in report.guessed))
+    bounds = [[] if report.data else [fact.text for fact in headline.data_facts(report)] for report in models]
+    facts += [Fact("Spikes", text, alarming=True) for text in headline.once(bounds, labels)]
     return facts + [Fact("WARNING", text, alarming=True) for text in input_cautions(models)]
 
 

@@ -7,13 +7,16 @@ from energy_profiler.common import units
 from energy_profiler.ir.doubts import Doubt
 from energy_profiler.ir.dtypes import DTYPES
 from energy_profiler.ir.inputs import Input, shape_text
+from energy_profiler.ir.work import EFFECTIVE, PRODUCTS
 from energy_profiler.render.document import Cell, Column, Count, Document, Fact, Table
 from energy_profiler.report import Estimate, Report
 from energy_profiler.report.metrics import TERMS, kinds_of_term
 from energy_profiler.report.unsupported import unsupported_texts
 
+_SHOWN_RATES = 6
 _SOURCES = {
     "given": "given",
+    "data": "from the data",
     "file": "from the file",
     "architecture": "from the architecture",
     "solved": "solved from the model's layers",
@@ -42,6 +45,23 @@ def batch_facts(*batches: int) -> list[Fact]:
         return []
     sizes = " or ".join(map(units.count, sorted(set(batches))))
     return [Fact("Batch", f"every figure is for all {sizes} samples together")]
+
+
+def data_facts(report: Report) -> list[Fact]:
+    """What was measured on real samples, or what was assumed for want of them."""
+    if not (data := report.data):
+        bound = "priced as if every neuron fired at every step; measure them with --data"
+        return [Fact("Spikes", bound, alarming=True)] if report.is_spiking else []
+    means = ((PRODUCTS[kind].noun, getattr(report.totals, field)) for kind, field in EFFECTIVE.items())
+    counts = " and ".join(units.plural(round(mean), noun.removesuffix(" term")) for noun, mean in means)
+    source = f" of {data.file}" if data.file else ""
+    facts = [Fact("Effective", f"{counts}, as means over {units.plural(data.samples, 'sample')}{source}")]
+    rates = [
+        f"{layer.name} {units.percent(rate)}" for layer in report.layers if (rate := layer.firing_rate) is not None
+    ]
+    if more := len(rates[_SHOWN_RATES:]):
+        rates[_SHOWN_RATES:] = [f"and {units.plural(more, 'other layer')}"]
+    return facts + ([Fact("Firing rates", ", ".join(rates))] if rates else [])
 
 
 def input_assumed(report: Report) -> bool:
@@ -195,6 +215,8 @@ def cautions(report: Report) -> list[str]:
     if report.uncounted:
         found.append(f"{report.model} has uncounted operators: {uncounted_text(report)}")
     found += [f"{report.model} cannot run on {report.hardware}: {t}" for t in unsupported_texts(report.unsupported)]
+    if not report.data:
+        found += [f"{report.model}: spikes are {fact.text}" for fact in data_facts(report)]
     if report.fits is False:
         found.append(f"{report.model} does not fit {report.hardware}: {memory_text(report)}")
     return found + [f"{report.model} on {report.hardware}: {text}" for text in report.cautions]

@@ -1,6 +1,7 @@
 """One model on one target: the headline, the layers, the assumptions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from energy_profiler.common import units
 from energy_profiler.ir.inputs import shape_text
@@ -21,6 +22,20 @@ from energy_profiler.render.document import (
 from energy_profiler.render.views import decision_facts, firmware_facts, headline, rollup
 from energy_profiler.report import Layer, Report
 from energy_profiler.report.metrics import kinds_of_term
+
+
+class Measured(NamedTuple):
+    column: Column
+    value: Callable[[Layer], float | None]
+    cell: Callable[[Any], Cell]
+
+
+_EFFECTIVE = Measured(
+    Column("Effective", numeric=True, optional=2),
+    lambda layer: round((layer.effective_macs or 0) + (layer.effective_accumulates or 0)),
+    Count,
+)
+_FIRING = Measured(Column("Firing", numeric=True), lambda layer: layer.firing_rate, units.percent)
 
 
 def layout(report: Report, depth: int | None, top: int | None) -> Document:
@@ -50,6 +65,7 @@ def model_facts(report: Report, costs: Sequence[Fact] = ()) -> list[Fact]:
         *headline.batch_facts(report.batch),
         *costs,
         Fact("Work", ", ".join(work)),
+        *headline.data_facts(report),
         Fact("Operations", ", ".join(units.plural(getattr(totals, kind), noun) for kind, noun in operations.items())),
         Fact("Size", f"{units.plural(totals.params, 'parameter')}, {units.byte_size(totals.size_bytes)}"),
     ]
@@ -101,12 +117,19 @@ def _table(report: Report, layers: Sequence[Layer], ranked: int) -> Table:
     field, _ = rollup.measure(report.totals)
     total = getattr(report.totals, field) or 1
     costs = [getattr(layer, field) or 0 for layer in layers]
-    largest = max(costs[:ranked])
+    largest, measured = max(costs[:ranked]), measured_figures(report)
     rows = [
-        layer_cells(layer, Share(cost / total, cost / largest if largest and index < ranked else 0))
+        layer_cells(layer, Share(cost / total, cost / largest if largest and index < ranked else 0), measured)
         for index, (layer, cost) in enumerate(zip(layers, costs, strict=True))
     ]
     return Table(layer_columns(report), rows, highlight=costs.index(largest) if largest else None)
+
+
+def measured_figures(report: Report) -> list[Measured]:
+    """The columns that real samples add."""
+    if not report.data:
+        return []
+    return [_EFFECTIVE, _FIRING] if any(layer.firing_rate is not None for layer in report.layers) else [_EFFECTIVE]
 
 
 def layer_columns(report: Report) -> list[Column]:
@@ -119,13 +142,14 @@ def layer_columns(report: Report) -> list[Column]:
         Column("Params", numeric=True, optional=4),
         Column("Mul", numeric=True),
         Column("Add", numeric=True),
+        *(figure.column for figure in measured_figures(report)),
         Column("Latency", numeric=True, optional=0 if by_latency else 2),
         Column("Energy", numeric=True, optional=2 if by_latency else 0),
         Column(f"Share of {measure}", numeric=True),
     ]
 
 
-def layer_cells(layer: Layer, share: Share) -> tuple[Cell, ...]:
+def layer_cells(layer: Layer, share: Share, measured: Sequence[Measured]) -> tuple[Cell, ...]:
     return (
         layer.name,
         layer.type,
@@ -133,6 +157,7 @@ def layer_cells(layer: Layer, share: Share) -> tuple[Cell, ...]:
         Count(layer.params),
         Count(layer.mul),
         Count(layer.add),
+        *(figure.cell(figure.value(layer)) for figure in measured),
         units.seconds(layer.latency_s),
         units.joules(layer.energy_j),
         share,

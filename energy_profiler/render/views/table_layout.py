@@ -80,17 +80,13 @@ def _value(name: str, totals: Totals) -> float | None:
     if name == "ops":
         return totals.macs + totals.binary_terms / _XNORS_AN_OP
     if name == "sops":
-        return totals.accumulate_terms if _effective(totals) is None else _effective(totals)
+        return totals.accumulate_terms if totals.effective_accumulates is None else totals.effective_accumulates
     value: float | None = getattr(totals, COLUMNS[name].field)
     return value
 
 
-def _effective(totals: Totals) -> float | None:
-    return getattr(totals, "effective_accumulates", None)
-
-
 def _is_bound(name: str, totals: Totals) -> bool:
-    return name == "sops" and _effective(totals) is None and totals.accumulate_terms > 0
+    return name == "sops" and totals.effective_accumulates is None and totals.accumulate_terms > 0
 
 
 def _left_out(name: str, totals: Totals) -> list[str]:

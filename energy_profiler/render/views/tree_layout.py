@@ -15,14 +15,16 @@ _DEEPEST = 32
 
 def layout(report: Report, layers: Sequence[Layer]) -> Tree:
     field, _ = rollup.measure(report.totals)
-    total = getattr(report.totals, field) or 1
+    total, measured = getattr(report.totals, field) or 1, report_layout.measured_figures(report)
 
     def branch(layer: Layer, depth: int, children: Sequence[Branch] = ()) -> Branch:
         name = ".".join(_path(layer)[depth:]) or "(itself)"
         share = (getattr(layer, field) or 0) / total
         elements = None if layer.output_shape is None else prod(layer.output_shape)
-        keys = (None, elements, layer.params, layer.mul, layer.add, layer.latency_s, layer.energy_j, share)
-        return Branch(report_layout.layer_cells(replace(layer, name=name), Share(share, share)), keys, children)
+        on_data = (figure.value(layer) for figure in measured)
+        keys = (None, elements, layer.params, layer.mul, layer.add, *on_data, layer.latency_s, layer.energy_j, share)
+        cells = report_layout.layer_cells(replace(layer, name=name), Share(share, share), measured)
+        return Branch(cells, keys, children)
 
     def branches(members: Sequence[Layer], depth: int) -> list[Branch]:
         groups: dict[tuple[str, ...], list[Layer]] = {}

@@ -1,0 +1,79 @@
+"""Runs a model on real samples, and counts the effective terms and the spikes of a Graph that was recorded before.
+
+Each run is recorded as the first was, so a node is known by its layer, its kind and how many such came before it.
+Functional calls and time loops therefore need nothing of their own.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+from torch import Tensor
+
+from energy_profiler.capture.arguments import Arguments
+from energy_profiler.capture.effective import effective_terms
+from energy_profiler.capture.forward import Replay
+from energy_profiler.capture.recorder import Observed
+from energy_profiler.ir.graph import Contract, Graph, Node, Value
+
+_Key = tuple[str, str, int]
+
+
+class Meter:
+    def __init__(self, graph: Graph, replay: Replay, spikes: Collection[Value]) -> None:
+        """``spikes`` are the values of the replay's own graph whose firing is to be counted."""
+        self._graph, self._replay = graph, replay
+        self._recorded = Counter[tuple[str, str]]()
+        self._keys = list(_keys(graph.nodes, self._recorded))
+        made = zip(_keys(replay.graph.nodes, Counter()), replay.graph.nodes, strict=True)
+        self._firing = {key for key, node in made if node.outputs and node.outputs[0] in spikes}
+        self._effective, self._fired, self._neurons = Counter[_Key](), Counter[str](), Counter[str]()
+        self._weight = 0
+        self.unseen: dict[str, None] = {}  # layers with terms whose operands could not be seen
+
+    def run(self, arguments: Arguments, weight: int) -> None:
+        """One inference, which counts ``weight`` times in the means."""
+        self._replay.run(arguments, partial(self._observe, Counter(), weight))
+        self._weight += weight
+
+    def _observe(self, seen: Counter[tuple[str, str]], weight: int, call: Observed) -> None:
+        contractions = []
+        for key, node in zip(_keys(call.nodes, seen), call.nodes, strict=True):
+            if type(node.op) is Contract:
+                contractions.append((key, node.op.terms))
+            elif key in self._firing and isinstance(call.result, Tensor):
+                self._fired[node.layer] += weight * int(call.result.count_nonzero())
+                self._neurons[node.layer] += weight * call.result.numel()
+        for (layer, kind, number), count in self._counts(call, contractions) if contractions else ():
+            # A loop whose trips the data decides may go on for longer than the one that was recorded.
+            self._effective[layer, kind, min(number, self._recorded[layer, kind])] += weight * count
+
+    def _counts(self, call: Observed, contractions: list[tuple[_Key, int]]) -> Iterator[tuple[_Key, int]]:
+        counts: Any = effective_terms(call.name, call.func, call.args, call.kwargs)
+        if len(counts) != len(contractions):
+            counts = [terms for _, terms in contractions]
+            self.unseen[contractions[0][0][0]] = None
+        return ((key, min(count, terms)) for (key, terms), count in zip(contractions, counts, strict=True))
+
+    def measured(self) -> Graph:
+        """The graph, with the share of each contraction's terms that was effective."""
+        nodes = (
+            replace(node, op=replace(op, effective=(self._effective[key], self._weight * op.terms or 1)))
+            if type(op := node.op) is Contract
+            else node
+            for key, node in zip(self._keys, self._graph.nodes, strict=True)
+        )
+        return replace(self._graph, nodes=tuple(nodes))
+
+    def firing_rates(self) -> dict[str, float]:
+        return {layer: self._fired[layer] / neurons for layer, neurons in self._neurons.items() if neurons}
+
+
+def _keys(nodes: Iterable[Node], seen: Counter[tuple[str, str]]) -> Iterator[_Key]:
+    for node in nodes:
+        seen[place := (node.layer, node.op.kind)] += 1
+        yield *place, seen[place]

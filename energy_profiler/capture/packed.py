@@ -1,0 +1,124 @@
+"""Weights that a library keeps packed: how many they are, in how many bits, and which products read them.
+
+Libraries unpack and rescale such a weight before they multiply in floats. A device does neither, so a product that
+reads the result is given the packed weight, with the scales that went into it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+from torch import Tensor, nn
+
+from energy_profiler.capture import private
+from energy_profiler.capture.layout import dtype_name
+from energy_profiler.capture.tracker import Tracker
+from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.dtypes import DTYPES
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Contract, Value
+from energy_profiler.ir.notes import PACKED
+from energy_profiler.lowering.aten.rule import values_in
+
+_PLAIN = (nn.Parameter, Tensor, type(None))
+_WIDTH_IN_NAME = re.compile(r"(?:Int|NF)([1-7])(?!\d)")
+
+
+class Packing(NamedTuple):
+    holder: Tensor  # the module's parameter or buffer
+    weight: Value  # what it stands for
+    codes: Tensor
+    scales: Sequence[Any] = ()  # and zero points and tables; what is no tensor is ignored
+
+
+def packing_of(module: nn.Module) -> Iterator[Packing]:
+    parameters = private.own_parameters(module)
+    for held in parameters.values():
+        if type(held) not in _PLAIN and (packing := _of_subclass(held) or _of_bitsandbytes(held)):
+            yield packing
+    if _is_bitnet(module):
+        weight: Any = module.weight
+        shape = (vars(module)["out_features"], vars(module)["in_features"])
+        yield Packing(weight, tensor(shape, "ternary", PARAMETER), weight)
+
+
+def _is_bitnet(module: nn.Module) -> bool:
+    """Nothing in its code shows that two bits hold only three values, or that a loaded float does."""
+    return "weight_scale" in private.own_buffers(module) and any(
+        kind.__module__ == "transformers.integrations.bitnet" for kind in type(module).__mro__
+    )
+
+
+def _of_subclass(held: Any) -> Packing | None:
+    """A tensor that has the shape and dtype of a float weight, and holds narrower ones, as torchao's do."""
+    if not hasattr(held, "__tensor_flatten__") or not (parts := list(private.inner_tensors(held))):
+        return None
+    codes, *scales = sorted(parts, key=lambda part: -part.numel() * part.element_size())
+    if declared := getattr(held, "target_dtype", None):
+        dtype = dtype_name(declared)
+    elif named := _WIDTH_IN_NAME.match(type(held).__name__):
+        dtype = f"int{named[1]}"
+    elif codes.numel() == held.numel() or codes.is_floating_point():
+        dtype = dtype_name(codes.dtype)
+    else:
+        dtype = f"int{8 * codes.numel() * codes.element_size() // max(held.numel(), 1)}"
+    is_narrower = dtype in DTYPES and DTYPES[dtype].bits <= 8 < 8 * held.element_size()
+    return Packing(held, tensor(tuple(held.shape), dtype, PARAMETER), codes, scales) if is_narrower else None
+
+
+def _of_bitsandbytes(held: Any) -> Packing | None:
+    """Its 4-bit floats are sixteen values too. Its 8-bit weights are plain int8."""
+    if getattr(state := getattr(held, "quant_state", None), "shape", None) is None or state is None:
+        return None
+    nested = [getattr(getattr(state, "state2", None), name, None) for name in ("absmax", "code")]
+    return Packing(held, tensor(tuple(state.shape), "int4", PARAMETER), held, [state.absmax, *nested])
+
+
+class PackedWeights:
+    """Follows them through the work on constants of one pass."""
+
+    def __init__(self, modules: Iterable[nn.Module], builder: Builder, tracker: Tracker) -> None:
+        self._builder = builder
+        self.by_module = {id(module): found for module in modules if (found := list(packing_of(module)))}
+        self._weights: set[Value] = set()
+        # For each constant, the packed weights and the scales that it was computed from.
+        self._sources: dict[Value, dict[Value, None]] = {}
+        for holder, weight, codes, scales in (each for found in self.by_module.values() for each in found):
+            self._weights.add(weight)
+            builder.assume(PACKED)
+            if isinstance(holder, nn.Parameter):
+                tracker.stand_for(holder, weight)
+            self._sources[tracker.track(codes).value.storage] = self._sources[weight] = {weight: None}
+            for value in (tracker.track(scale).value for scale in scales if isinstance(scale, Tensor)):
+                self._sources[value] = {value: None}
+
+    def follow(self, arguments: Iterable[Any], results: Sequence[Value], first_node: int) -> None:
+        """Call after each operator is lowered."""
+        builder, constants = self._builder, [value for value in values_in(arguments) if value.role < ACTIVATION]
+        sources = {source: None for value in constants for source in self._sources.get(value.storage, ())}
+        if not sources:
+            return
+        others = [value for value in constants if value.role >= BUFFER and value.storage not in self._sources]
+        for result in results:
+            # With another matrix added, such as an adapter's, it is no longer the packed weight.
+            if result.role < ACTIVATION and all(other.stored_elements < result.elements for other in others):
+                owners = (builder.owner(value) for value in constants[:1])
+                written = [builder.current(owner) for owner in owners if owner in builder.overwritten]
+                for value in (result, *written):
+                    self._sources[value.storage] = self._sources.get(value.storage, {}) | sources
+        weights = self._weights & sources.keys()
+        for position in range(first_node, len(builder.nodes)) if len(weights) == 1 else ():
+            self._give(position, next(iter(weights)), [source for source in sources if source not in weights])
+
+    def _give(self, position: int, weight: Value, scales: list[Value]) -> None:
+        node = self._builder.nodes[position]
+        if type(op := node.op) is not Contract or op.kind == "recurrent":
+            return
+        data, read = node.inputs[:2]
+        if read.role < ACTIVATION and prod(read.shape) == weight.elements:
+            packed = Value(read.shape, weight.dtype, read.elements, PARAMETER, weight)
+            biases = node.inputs[len(node.inputs) - op.biases :]
+            self._builder.nodes[position] = replace(node, inputs=(data, packed, *scales, *biases))
