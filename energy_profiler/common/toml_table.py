@@ -103,6 +103,12 @@ class Table:
         self.figures.append(Figure(self.key(name), holder.entries[value_name], unit, source, assumed))
         return value
 
+    def peek(self, name: str) -> float:
+        """A positive number, without its source and without recording it."""
+        is_cited = isinstance(self.entries.get(name), dict)
+        value: float = self.table(name).get("value", AMOUNT) if is_cited else self.get(name, AMOUNT)
+        return value
+
     def citation(self) -> str:
         name = self.get("source", TEXT)
         if name not in self.sources:

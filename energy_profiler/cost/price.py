@@ -11,7 +11,6 @@ from energy_profiler.cost.layers import layer_costs
 from energy_profiler.cost.target import Hardware
 from energy_profiler.cost.tflm import firmware
 from energy_profiler.cost.tflm.rules import converted
-from energy_profiler.cost.workload import layer_kind
 from energy_profiler.ir import count
 from energy_profiler.ir.batch import batch_of
 from energy_profiler.ir.doubts import Code, Doubt
@@ -116,17 +115,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     report = report.with_cautions(dtype_cautions(network_dtypes(traced.graph), hardware))
     if totals.adder_terms:
         report = report.with_cautions(confidence.adder_cautions(hardware))
-    if not (accuracy := hardware.accuracy):
-        return report
-    kinds = set(filter(None, map(layer_kind, kernels)))
-    report = report.with_cautions(confidence.cautions(accuracy, totals.terms, report.batch, kinds))
-    if not report.is_whole:  # the board's errors were measured on whole counts
-        return report
-    return replace(
-        report,
-        latency_estimate=confidence.estimate(totals.latency_s, accuracy.latency_error, accuracy.latency_band),
-        energy_estimate=confidence.estimate(totals.energy_j, accuracy.energy_error, accuracy.energy_band),
-    )
+    return confidence.with_estimates(report, hardware, kernels, program.operators if program else ())
 
 
 def _converted(graph: Graph, hardware: Hardware) -> Program | None:

@@ -76,6 +76,12 @@ class Accuracy(Struct, frozen=True):
     latency_band: float | None  # nine in ten were within a factor of 1 + this
     energy_error: float | None
     energy_band: float | None
+    borrowed_from: str = ""  # the profile that these are of, if they are not this one's
+
+    @property
+    def is_borrowed(self) -> bool:
+        """One family cannot be left out, so its errors are other boards'."""
+        return self.families < 2 or bool(self.borrowed_from)
 
 
 class Hardware(Struct, frozen=True):
@@ -98,8 +104,18 @@ class Hardware(Struct, frozen=True):
     assumptions: tuple[str, ...]
     digest: str = ""
     low_bit_digest: str = ""
+    like: str | None = None  # the shipped profile that it starts from
     runs_tflm: bool = False  # TensorFlow Lite Micro then sets its memory and its operators, whatever times them
     kernel_library: str | None = None  # the interpreter's library of kernels, if not CMSIS-NN
+
+    @property
+    def clock_mhz(self) -> float | None:
+        return next((figure.value for figure in self.figures if figure.key == "clock.frequency_mhz"), None)
+
+    @property
+    def is_unmeasured(self) -> bool:
+        """Whether its estimate rests on other boards' measurements alone."""
+        return bool(self.accuracy and (not self.accuracy.measurements or self.accuracy.borrowed_from))
 
     def supports(self, dtype: str) -> bool:
         return dtype == self.dtype or dtype in self.model.dtypes

@@ -57,7 +57,7 @@ def workload(kernel: Kernel, traffic_bytes: int, hardware: Hardware) -> Workload
         read = sum(value.stored_elements for value in kernel.reads if value.role == ACTIVATION)
         amounts["other_element"] = read + written
     if type(op) is Contract:
-        kind, terms, adder_terms = _mac_kind(op), op.terms, op.terms if op.product == "l1" else 0
+        kind, terms, adder_terms = mac_kind(op), op.terms, op.terms if op.product == "l1" else 0
         if kind in ("conv3x3_mac", "conv_mac"):
             amounts["patch_element"] = op.groups * op.rows * op.depth
     else:  # terms here are a user rule's, and are timed as those of a linear layer
@@ -79,12 +79,12 @@ def layer_kind(kernel: Kernel) -> str | None:
         return None
     if head.op.kind == "matmul" and head.inputs[1].role == ACTIVATION:
         return "attention"
-    if _mac_kind(head.op) == "depthwise_mac":
+    if mac_kind(head.op) == "depthwise_mac":
         return "depthwise"
     return {"recurrent": "recurrent", "conv_transpose": "transposed"}.get(head.op.kind, "dense")
 
 
-def _mac_kind(op: Contract) -> str:
+def mac_kind(op: Contract) -> str:
     taps = prod(op.kernel)
     if op.groups > 1 and op.kernel and op.depth == (1 if op.kind == "conv_transpose" else taps):
         return "depthwise_mac"

@@ -12,7 +12,8 @@ from energy_profiler.common.text_files import read_toml
 from energy_profiler.common.toml_table import Table
 from energy_profiler.cost.target import Hardware
 from energy_profiler.errors import ProfileError, one_line, suggest
-from energy_profiler.hardware.build import build
+from energy_profiler.hardware.build import SCHEMA, build
+from energy_profiler.hardware.like import merged
 
 try:
     _SHIPPED = Path(str(resources.files("energy_profiler.hardware_profiles")))
@@ -57,6 +58,15 @@ def load_facts(path: Path) -> Hardware:
 
 def _load_file(path: Path, whole: bool = True) -> Hardware:
     try:
-        return build(path.stem, Table(read_toml(path)), whole)
+        return build(path.stem, _with_base(Table(read_toml(path))), whole)
     except ProfileError as error:
         raise ProfileError(one_line(f"hardware profile {path}: {error}")) from None
+
+
+def _with_base(file: Table) -> Table:
+    if "like" not in file:
+        return file
+    file.check_schema(SCHEMA)
+    if (base := file.text("like").lower()) not in (ids := shipped_ids()):
+        raise ProfileError(f"like is {brief(base)}; {suggest(base, ids)}use an id from energy-profile hardware")
+    return Table(merged(file.entries | {"like": base}, base, read_toml(_SHIPPED / f"{base}.toml")))

@@ -12,16 +12,19 @@ from energy_profiler.common.toml_table import COUNT, FLAG, PRICE, SHARE, TEXTS, 
 from energy_profiler.cost.cores import CORES
 from energy_profiler.cost.models import COST_MODELS
 from energy_profiler.cost.models.board import MeasuredBoard
+from energy_profiler.cost.models.cortex_m import CortexM
 from energy_profiler.cost.planner import Activations
 from energy_profiler.cost.target import PROFILE_DTYPES, Accuracy, CostModel, Hardware
+from energy_profiler.cost.tflm.boards import unmeasured
 from energy_profiler.cost.workload import Workload
 from energy_profiler.errors import ProfileError, one_line, suggest
+from energy_profiler.hardware.any_board import completed
 
 SCHEMA = 1
 DEVICE_CLASSES = ("microcontroller", "application", "desktop", "gpu")
 _LOW_BIT_KEY = re.compile(r"^operations\.int[1-7]\.|\.(shift|xnor)(_pj)?$")
 TFLM = "tflite-micro"
-_KEYS = ("schema", "name", "runtime", "interpreter", "kernel_library", "class", "core", "dtype", "notes")
+_KEYS = ("schema", "like", "name", "runtime", "interpreter", "kernel_library", "class", "core", "dtype", "notes")
 _COMMON_TABLES = ("sources", "power", "capacity", "activations", "accuracy")
 _MODEL_TABLES = tuple(dict.fromkeys(table for model in COST_MODELS for table in model.tables))
 
@@ -30,6 +33,9 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
     """A profile that is about to be calibrated need not be ``whole``, and has no default dtype."""
     file.check_schema(SCHEMA)
     file.allow((*_KEYS, *_MODEL_TABLES, *_COMMON_TABLES))
+    if "core" in file and file.text("core") not in CORES:
+        raise ProfileError(f"core is {brief(file.text('core'))}; use one of {', '.join(CORES)}, or leave it out")
+    file = Table(completed(file))
     sources = file.table("sources")
     file.sources.update({name: sources.text(name) for name in sources.entries})
 
@@ -55,8 +61,11 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
         sources=_sources(file.figures),
         assumptions=(),
         kernel_library=file.text("kernel_library") if "kernel_library" in file else None,
+        like=file.text("like") if "like" in file else None,
         runs_tflm="interpreter" in file,
     )
+    if isinstance(hardware.model, CortexM) and not hardware.accuracy:
+        hardware = msgspec.structs.replace(hardware, accuracy=unmeasured(hardware.dtype))
     if (interpreter := file.text("interpreter", TFLM)) != TFLM:
         raise ProfileError(f"interpreter is {brief(interpreter)}; use {TFLM}, or leave it out")
     if hardware.kernel_library not in (None, "esp-nn"):
@@ -67,13 +76,12 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
         raise ProfileError(f'kernel_library needs interpreter = "{TFLM}"; add that, or remove it')
     if hardware.device_class not in (None, *DEVICE_CLASSES):
         raise ProfileError(f"class is {brief(hardware.device_class)}; use one of {', '.join(DEVICE_CLASSES)}")
-    if hardware.core not in (None, *CORES):
-        raise ProfileError(f"core is {brief(hardware.core)}; use one of {', '.join(CORES)}, or leave it out")
     if hardware.core and not hardware.runs_tflm and not isinstance(hardware.model, MeasuredBoard):
         raise ProfileError("core sets the price of adder terms beside [latency] only; remove it")
     if whole:
         _check_dtype(hardware.dtype, hardware.model.dtypes)
-    if "latency" in file and any(f.assumed for f in hardware.figures if f.key == "power.active_mw"):
+    is_board = isinstance(hardware.model, MeasuredBoard | CortexM)
+    if is_board and any(f.assumed for f in hardware.figures if f.key == "power.active_mw"):
         assumptions.append(f"Power was not measured: energy assumes {units.si(hardware.power_w, 'W')}.")
     digests = {"digest": _digest(hardware, False), "low_bit_digest": _digest(hardware, True)}
     return msgspec.structs.replace(hardware, assumptions=tuple(dict.fromkeys(assumptions)), **digests)
@@ -81,8 +89,15 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
 
 def _cost_model(file: Table, whole: bool, assumptions: list[str]) -> CostModel:
     present = [name for name in _MODEL_TABLES if file.entries.get(name) not in (None, {})]
-    if not whole and not set(present) <= set(MeasuredBoard.tables):
+    if not whole and not set(present) <= {*MeasuredBoard.tables, *CortexM.tables}:
         raise ProfileError("it prices single operations, which a fit would replace; give -o another name")
+    if present == ["clock"] and not whole:
+        file.table("clock", ("frequency_mhz",)).number("frequency_mhz", "MHz")
+        present = []
+    if present in ([], ["clock"]) and "interpreter" in file and whole:
+        raise ProfileError('it has no times; add a core, as in core = "cortex-m4", or fit it with calibrate')
+    if present == ["clock"] and "core" in file:
+        raise ProfileError(f'it has no times; for TensorFlow Lite Micro on that core, add interpreter = "{TFLM}"')
     kind = next((kind for kind in COST_MODELS if kind.tables[0] in present), None)
     if kind is None:
         if whole:
@@ -125,7 +140,8 @@ def _digest(hardware: Hardware, low_bit: bool) -> str:
 
     Those that only low-bit models need have a digest of their own, so that adding them outdates no other baseline.
     """
-    priced = (*_MODEL_TABLES, "power.", "activations.", "capacity.cache")
+    timed = ("latency",) if isinstance(hardware.model, MeasuredBoard) else _MODEL_TABLES  # its clock prices nothing
+    priced = (*timed, "power.", "activations.", "capacity.cache")
     numbers = sorted(
         (f.key, float(f.value))
         for f in hardware.figures
@@ -157,10 +173,11 @@ def _accuracy(file: Table) -> Accuracy:
     counts = ("measurements", "families", "min_macs", "max_macs", "min_batch", "max_batch")
     used = ("latency_error", "latency_band", "energy_error", "energy_band")
     errors = [f"{name}_percent" for name in (*used, "baseline_error", "ram_error", "flash_error")]
-    table = file.table("accuracy", ("source", "layers", *counts, *errors))
+    table = file.table("accuracy", ("source", "layers", "borrowed_from", *counts, *errors))
     measurements, families, *ranges = (int(table.number(name, "", COUNT)) for name in counts)
     shares = [table.number(name, "%", PRICE) / 100 if name in table else None for name in errors]
     layers = tuple(table.get("layers", TEXTS, []))
-    return Accuracy(
-        measurements, families, (ranges[0], ranges[1]), (ranges[2], ranges[3]), layers, *shares[: len(used)]
-    )
+    spans = (ranges[0], ranges[1]), (ranges[2], ranges[3])
+    latency_error, latency_band, energy_error, energy_band = shares[: len(used)]
+    stated = latency_error, latency_band, energy_error, energy_band
+    return Accuracy(measurements, families, *spans, layers, *stated, table.text("borrowed_from", ""))

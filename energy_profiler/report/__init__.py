@@ -88,6 +88,7 @@ class Estimate(Struct, frozen=True):
     low: float  # nine in ten of those models would have been between the two
     high: float
     median_error: float
+    is_borrowed: bool = False  # the errors are other boards', for want of this one's own
 
 
 class Battery(Struct, frozen=True):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 class Topic(StrEnum):
     """What cautions have in common when they differ only in a model's or a target's own numbers."""
 
+    NOT_MEASURED = "not-measured"
     FEW_FAMILIES = "few-families"
     MACS = "macs-out-of-range"
     BATCH = "batch-out-of-range"
@@ -22,6 +23,7 @@ class Caution(NamedTuple):
 
 # One note for many rows of a table, where each row's own sentence would bury the table.
 SUMMARIES: dict[str, str] = {
+    Topic.NOT_MEASURED: "Not measured on this target: the estimate and its error come from other boards.",
     Topic.MACS: "The model is outside the measured range, so the error may be larger.",
     Topic.BATCH: "The batch is outside the measured range, so the error may be much larger.",
     Topic.NO_BATTERY_LIFE: "No battery life: the target gives no energy or sleep power, or cannot sustain the rate.",

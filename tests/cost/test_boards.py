@@ -14,12 +14,13 @@ from pytest import approx
 from torch import nn
 
 import energy_profiler as ep
+from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.workload import KINDS
 from energy_profiler.hardware import load_hardware, shipped_ids
 from energy_profiler.nn import Adder2d
 
 MEASURED = SHARED / "measured"
-BOARDS = [name for name in shipped_ids() if load_hardware(name).accuracy]
+BOARDS = [name for name in shipped_ids() if isinstance(load_hardware(name).model, MeasuredBoard)]
 
 
 def board(tmp_path, extra="", **prices_ns):
@@ -173,7 +174,7 @@ def test_every_board_states_its_basis(name):
 def test_shipped_profiles_still_match_the_measurements():
     """A change to the counts that the fit rests on shows here. The errors to quote are the cross-validated ones."""
     with (MEASURED / "measurements.csv").open() as file:
-        rows = list(csv.DictReader(file))
+        rows = [row for row in csv.DictReader(file) if row["target"] in BOARDS]
     assert {row["target"] for row in rows} == set(BOARDS)
     errors = {}
     for row in (row for row in rows if ":" not in row["model"]):

@@ -97,7 +97,7 @@ def test_every_shipped_number_has_a_source_or_is_assumed(hardware_id):
     written = dict(numbers_in(tomllib.loads(file.read_text("utf-8"))))
     assert written.pop("schema") == 1
     figures = load_hardware(hardware_id).figures
-    assert {figure.key: figure.value for figure in figures} == written
+    assert {figure.key: figure.value for figure in figures}.items() >= written.items()
     assert [figure.key for figure in figures if bool(figure.source) == bool(figure.assumed)] == []
 
 

@@ -13,7 +13,7 @@ from energy_profiler.passes.fuse import Kernel
 
 
 class MeasuredBoard(Struct, frozen=True):
-    tables: ClassVar[tuple[str, ...]] = ("latency",)
+    tables: ClassVar[tuple[str, ...]] = ("latency", "clock")
     covers_device: ClassVar[bool] = True
     dtypes: ClassVar[tuple[str, ...]] = ()
 
@@ -21,6 +21,8 @@ class MeasuredBoard(Struct, frozen=True):
 
     @classmethod
     def read(cls, file: Table, assumptions: list[str]) -> Self:
+        if "clock" in file:  # it changes nothing here, but lets a profile that is like this one scale its times
+            file.table("clock", ("frequency_mhz",)).number("frequency_mhz", "MHz")
         table = file.table("latency", ("source", *(f"{kind}_ns" for kind in KINDS)))
         return cls(Workload(*(table.number(f"{kind}_ns", "ns", PRICE) / 1e9 for kind in KINDS)))
 

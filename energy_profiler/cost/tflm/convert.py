@@ -41,11 +41,12 @@ class Converter:
             getattr(n.op, "kernel", ()) and getattr(n.op, "channel_axis", 0) == 1 for n in graph.nodes
         )
         self._readers = graph.readers()
+        self._adder_results = {n.outputs[0] for n in graph.nodes if getattr(n.op, "product", "") == "l1"}
         read = (*graph.outputs, *(value for node in graph.nodes for value in node.inputs))
         self._unflattened = {v.storage for v in read if len(v.shape) != 2 or v.shape[:1] != v.storage.shape[:1]}
         self._indices = count()
         self._held: dict[Value, Tensor] = {}  # by storage
-        self._turned: set[Value] = set()  # those held channels last, against their own shape
+        self._turned: dict[Value, Shape] = {}  # those held channels last, with their own shape as an image
         self._views: dict[tuple[int, Shape], Tensor] = {}
         self._constants: dict[tuple[int, Shape], Tensor] = {}
         self._numbers: dict[tuple[tuple[int, ...], Shape], Tensor] = {}
@@ -83,8 +84,11 @@ class Converter:
             return self.is_channels_first and len(value.shape) == 4 and value.shape[1] <= value.shape[3]
         is_same_image = len(value.shape) == len(storage.shape) and sorted(value.shape) != sorted(storage.shape)
         return storage in self._turned and (
-            value.shape == storage.shape or (is_same_image and value.elements != storage.elements)
+            value.shape == self._turned[storage] or (is_same_image and value.elements != storage.elements)
         )
+
+    def is_adder_result(self, value: Value) -> bool:
+        return value.storage in self._adder_results
 
     def is_flattened(self, value: Value) -> bool:
         """Whether every node reads it as a row for each sample."""
@@ -134,10 +138,10 @@ class Converter:
         moved = self.emit("TRANSPOSE", (held, self.numbers(*order)), tuple(held.shape[axis] for axis in order))
         return moved if moved.shape == shape else self.emit("RESHAPE", (moved, self.numbers(*shape)), shape)
 
-    def hold(self, value: Value, tensor: Tensor, turned: bool = False) -> None:
+    def hold(self, value: Value, tensor: Tensor, turned: bool = False, image: Shape = ()) -> None:
         self._held[value] = tensor
         if turned:
-            self._turned.add(value)
+            self._turned[value] = image or value.shape
 
     def emit(self, name: str, inputs: Sequence[Tensor | None], shape: Shape, dtype: str = "", **options: Any) -> Tensor:
         """What has no integer kernel runs in floats, between a DEQUANTIZE and a QUANTIZE."""

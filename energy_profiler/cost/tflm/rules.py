@@ -95,6 +95,9 @@ def _function(converter: Converter, node: Node) -> None:
     kind, result = node.op.kind, node.outputs[0]
     turned, shape = _layout(converter, node)
     steps = _FUNCTIONS.get(kind, "").split()
+    is_rescaling = kind == "affine" and converter.is_adder_result(node.inputs[0])  # its kernel's own last step
+    if is_rescaling and (fused := converter.fused(node.inputs[0], "NONE")):
+        return converter.hold(result, fused, turned)
     if kind in ("relu", "clamp") and len(node.inputs) == 1 and (fused := converter.fused(node.inputs[0], steps[0])):
         return converter.hold(result, fused, turned)
     operands = [converter.read(value, turned=turned) for value in node.inputs]
@@ -153,10 +156,13 @@ def _window(
 def _convolution(converter: Converter, node: Node) -> None:
     op, result, source = node.op, node.outputs[0], node.inputs[0]
     assert type(op) is Contract
-    if not op.kernel or len(result.shape) != len(op.kernel) + 2 or len(source.shape) != len(result.shape):
+    image, turned = result.shape, op.channel_axis == 1
+    if op.channel_axis is None and op.kernel and len(source.shape) == len(op.kernel) + 2:
+        image, turned = _adder_image(op, source.shape, result.shape)
+    if not op.kernel or len(image) != len(op.kernel) + 2 or len(source.shape) != len(image):
         return _product(converter, node)
-    turned, rows = op.channel_axis == 1, (1,) * (2 - len(op.kernel))
-    shape, data = _as_image(result.shape, turned), converter.read(source, _as_image(source.shape, turned), turned)
+    rows = (1,) * (2 - len(op.kernel))
+    shape, data = _as_image(image, turned), converter.read(source, _as_image(source.shape, turned), turned)
     kernel, stride, dilation = (
         rows + (given or (1,) * len(op.kernel)) for given in (op.kernel, op.stride, op.dilation)
     )
@@ -179,7 +185,18 @@ def _convolution(converter: Converter, node: Node) -> None:
         given = ((0, 0),) * len(rows) + op.padding if op.padding else ()
         data, options = _window(converter, data, shape, kernel, stride, dilation, given)
         inputs = (data, weight, bias)  # type: ignore[assignment]
-    return converter.hold(result, converter.emit(name, inputs, shape, result.dtype, **options), turned)
+    return converter.hold(result, converter.emit(name, inputs, shape, result.dtype, **options), turned, image)
+
+
+def _adder_image(op: Contract, source: Shape, result: Shape) -> tuple[Shape, bool]:
+    """An adder layer names no channel axis, and its own code may leave its pixels in one row."""
+    channels, filters = op.groups * op.depth // prod(op.kernel), op.groups * op.cols
+    if source[1] != channels or (source[-1] == channels and result[-1] == filters != result[1]):
+        return result, False
+    ones, unpadded = (1,) * len(op.kernel), ((0, 0),) * len(op.kernel)
+    axes = zip(source[2:], op.kernel, op.stride or ones, op.dilation or ones, op.padding or unpadded, strict=True)
+    sizes = [(size + sum(pair) - (taps - 1) * gap - 1) // step + 1 for size, taps, step, gap, pair in axes]
+    return (source[0], filters, *sizes) if source[0] * prod(sizes) == op.rows else result, True
 
 
 def _dense(
@@ -195,6 +212,8 @@ def _product(converter: Converter, node: Node) -> None:
     op, result, (data, weight, *_) = node.op, node.outputs[0], node.inputs
     assert type(op) is Contract
     if weight.role != ACTIVATION and op.groups == 1:
+        if op.product == "l1" and weight.elements == op.rows * op.depth:  # written with its outputs as rows
+            op = replace(op, rows=op.cols, cols=op.rows)
         rows = converter.read(data, data.shape if data.shape[-1:] == (op.depth,) else (op.rows, op.depth))
         shape = result.shape if result.shape[-1:] == (op.cols,) else (op.rows, op.cols)
         return converter.hold(result, _dense(converter, rows, weight, shape, op.depth, op.biases > 0))

@@ -9,9 +9,11 @@ from msgspec.structs import astuple, replace
 
 from energy_profiler.cost.lifetimes import lifetimes
 from energy_profiler.cost.models.board import MeasuredBoard
+from energy_profiler.cost.models.cortex_m import CortexM, Cycles
 from energy_profiler.cost.planner import Activations
-from energy_profiler.cost.price import on_hardware
+from energy_profiler.cost.price import on_hardware, price
 from energy_profiler.cost.target import Accuracy, Hardware
+from energy_profiler.cost.tflm.boards import Spread, pooled
 from energy_profiler.cost.traffic import traffic_of
 from energy_profiler.cost.workload import Workload, layer_kind, workload
 from energy_profiler.errors import ProfileError
@@ -19,7 +21,7 @@ from energy_profiler.ir import count
 from energy_profiler.ir.batch import batch_of
 from energy_profiler.ir.graph import Contract
 from energy_profiler.ir.traced import Traced
-from energy_profiler.jobs.calibrate import latency
+from energy_profiler.jobs.calibrate import cortex_m, latency
 from energy_profiler.jobs.calibrate.measurements import Measurement
 from energy_profiler.jobs.calibrate.regression import Array, misfit
 from energy_profiler.passes.fuse import fuse
@@ -59,9 +61,10 @@ class Fitted(Struct, frozen=True):
     flash: Check  # counted, not fitted
 
 
-def calibrate(boards: Sequence[Board], prior: Workload, prior_is_fitted: bool) -> list[Fitted]:
+def calibrate(boards: Sequence[Board], prior: Workload | Cycles, prior_is_fitted: bool) -> list[Fitted]:
     """``boards`` are of one class, and lend each other the proportions of their prices."""
-    start = np.maximum(astuple(prior), max(astuple(prior)) * 1e-15)  # a price of zero could never move
+    start = np.array(prior if isinstance(prior, Cycles) else astuple(prior))
+    start = np.maximum(start, start.max() * 1e-15)  # a price of zero could never move
     counts = [[_Counts(model, board.facts) for model in board.models] for board in boards]
     samples = list(map(_samples, boards, counts))
     prices = latency.fit(samples, start, prior_is_fitted)
@@ -81,6 +84,8 @@ class _Counts:
         steps = list(zip(self._kernels, traffic_of(self._kernels), strict=True))
         each = [astuple(workload(kernel, traffic.activations, facts)) for kernel, traffic in steps]
         self.amounts = np.sum([astuple(Workload()), *each], axis=0, dtype=float)
+        if isinstance(facts.model, CortexM):
+            self.amounts = cortex_m.amounts(traced, facts)
         self.terms = sum(count.work(node).terms for node in graph.nodes if type(node.op) is Contract)
         self.flash_bytes = sum(traffic.flash for _, traffic in steps)
         self.layers = set(filter(None, map(layer_kind, self._kernels)))
@@ -122,38 +127,52 @@ def _finish(board: Board, counts: Sequence[_Counts], prices: Array | None, predi
     def power(usable: np.ndarray) -> float:
         return float(np.median((joules / seconds)[usable]))
 
-    layouts = _layouts(board.facts.activations, counts) if not np.isnan(ram).all() else {}
+    is_planned = board.facts.runs_tflm  # by the interpreter, so there is nothing to fit
+    layouts = {} if is_planned or np.isnan(ram).all() else _layouts(board.facts.activations, counts)
 
     def best_layout(usable: np.ndarray) -> Activations:
         return min(layouts, key=lambda layout: misfit(layouts[layout][usable], ram[usable]))
 
     times = Check(seconds, predicted)
     energy = left_out(joules, lambda usable: predicted * power(usable))
-    ratios = times.ratios if len(times.ratios) else borrowed
+    spread = spread_of(times.ratios if len(times.ratios) else borrowed)
+    energy_band = _band(energy.ratios)
+    model: CortexM | MeasuredBoard
+    if isinstance(board.facts.model, CortexM):
+        model = cortex_m.fitted(board.facts.model, prices, np.sum([each.amounts for each in counts], axis=0))
+        spread = cortex_m.leaning(spread, len(set(families)), pooled().spreads(board.facts.dtype))
+        energy_band = energy_band and max(energy_band, spread.band)
+    else:
+        model = MeasuredBoard(Workload(*prices.tolist()))
     accuracy = Accuracy(
         len(counts),
         len(set(families)),
         (min(counted.terms for counted in counts), max(counted.terms for counted in counts)),
         (min(counted.batch for counted in counts), max(counted.batch for counted in counts)),
         tuple(sorted(set().union(*(counted.layers for counted in counts)))),
-        _error(ratios),
-        _band(ratios),
+        spread.error if spread else None,
+        spread.band if spread else None,
         energy.error,
-        _band(energy.ratios),
+        energy_band,
     )
     hardware = replace(
         board.facts,
-        model=MeasuredBoard(Workload(*prices.tolist())),
+        model=model,
         power_w=board.facts.power_w if np.isnan(joules).all() else power(~np.isnan(joules)),
         activations=best_layout(~np.isnan(ram)) if layouts else board.facts.activations,
         accuracy=accuracy,
     )
+    if is_planned:
+        totals = [price(each, hardware).totals for each in board.models]
+        rams = Check(ram, np.array([each.peak_ram_bytes for each in totals], dtype=float))
+    else:
+        rams = left_out(ram, lambda usable: layouts[best_layout(usable)])
     return Fitted(
         hardware,
         times,
         left_out(seconds, lambda usable: terms * np.median((seconds / terms)[usable])),
         energy,
-        left_out(ram, lambda usable: layouts[best_layout(usable)]),
+        rams,
         Check(flash, np.array([counted.flash_bytes for counted in counts], dtype=float)),
     )
 
@@ -165,6 +184,11 @@ def _layouts(facts: Activations, counts: Sequence[_Counts]) -> dict[Activations,
         replace(facts, overlap=overlap, scratch_bytes=scratch): peaks[overlap] + scratch
         for overlap, scratch in product(_OVERLAPS, _SCRATCH_BYTES)
     }
+
+
+def spread_of(ratios: Array) -> Spread | None:
+    error, band = _error(ratios), _band(ratios)
+    return None if error is None or band is None else Spread(error, band)
 
 
 def _error(ratios: Array) -> float | None:

@@ -9,16 +9,18 @@ import tomlkit
 from msgspec.structs import asdict
 
 from energy_profiler.cost.models.board import MeasuredBoard
+from energy_profiler.cost.models.cortex_m import KEYS, CortexM
 from energy_profiler.hardware.build import SCHEMA, TFLM
 from energy_profiler.jobs.calibrate.boards import Fitted
 
 _SOURCE = "measured"
+_AS_AT_THE_START = "as in the profile that the fit started from"
 
 
 def with_fit(text: str, fitted: Fitted, citation: str) -> str:
     """``citation`` names the measurements, unless the text already does."""
     hardware, accuracy = fitted.hardware, fitted.hardware.accuracy
-    assert isinstance(hardware.model, MeasuredBoard) and accuracy
+    assert isinstance(hardware.model, MeasuredBoard | CortexM) and accuracy
     document: Any = tomlkit.parse(text)
     document.setdefault("schema", SCHEMA)
     document.setdefault("name", hardware.name)
@@ -36,23 +38,33 @@ def with_fit(text: str, fitted: Fitted, citation: str) -> str:
         entry.update({"value": value, **origin})
         document.setdefault(table, {})[key] = entry
 
-    if hardware.cache_bytes and "cache_kib" not in document.get("capacity", {}):
+    if (
+        isinstance(hardware.model, MeasuredBoard)
+        and hardware.cache_bytes
+        and "cache_kib" not in document.get("capacity", {})
+    ):
         put("capacity", "cache_kib", hardware.cache_bytes // 1024, assumed="usual for its class")
     if hardware.power_w and not np.isnan(fitted.energy.measured).all():
         for key in ("current_ma", "voltage_v"):
             document.get("power", {}).pop(key, None)
         put("power", "active_mw", _rounded(hardware.power_w * 1e3), source=_SOURCE)
     layout = hardware.activations
-    origin = {"assumed": "as in the profile that the fit started from"}
-    if is_measured := not np.isnan(fitted.ram.measured).all():
+    origin = {"assumed": _AS_AT_THE_START}
+    if is_measured := not hardware.runs_tflm and not np.isnan(fitted.ram.measured).all():
         origin = {"source": _SOURCE}
     if is_measured or (layout.overlap and "activations" not in document):
         put("activations", "overlap", layout.overlap, **origin)
         put("activations", "scratch_kib", layout.scratch_bytes // 1024, **origin)
-    if not layout.folds_padding:
+    if not layout.folds_padding and not hardware.runs_tflm:
         document.setdefault("activations", {})["folds_padding"] = False
 
-    prices = {f"{kind}_ns": _rounded(seconds * 1e9) for kind, seconds in asdict(hardware.model.seconds).items()}
+    if isinstance(hardware.model, CortexM):
+        if not hardware.clock_mhz:
+            put("clock", "frequency_mhz", hardware.model.hertz / 1e6, assumed=_AS_AT_THE_START)
+        table, other, prices = "instructions", "latency", dict(zip(KEYS, hardware.model.cycles, strict=True))
+    else:
+        table, other = "latency", "instructions"
+        prices = {f"{kind}_ns": seconds * 1e9 for kind, seconds in asdict(hardware.model.seconds).items()}
     errors = {
         "latency_error": accuracy.latency_error,
         "latency_band": accuracy.latency_band,
@@ -62,7 +74,8 @@ def with_fit(text: str, fitted: Fitted, citation: str) -> str:
         "ram_error": fitted.ram.error,
         "flash_error": fitted.flash.error,
     }
-    document["latency"] = {"source": _SOURCE, **prices}
+    document.pop(other, None)
+    document[table] = {"source": _SOURCE, **{key: _rounded(price) for key, price in prices.items()}}
     document["accuracy"] = {
         "source": _SOURCE,
         "measurements": accuracy.measurements,

@@ -9,9 +9,12 @@ from msgspec.structs import astuple, replace
 
 from energy_profiler import api
 from energy_profiler.common.text_files import read_text, with_line_ends_of
+from energy_profiler.cost.cores import CORES
 from energy_profiler.cost.models.board import MeasuredBoard
+from energy_profiler.cost.models.cortex_m import CortexM, Cycles
 from energy_profiler.cost.price import price
 from energy_profiler.cost.target import PROFILE_DTYPES, Hardware
+from energy_profiler.cost.tflm.boards import pipeline, pooled, usual_cycles
 from energy_profiler.cost.workload import Workload
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import load_facts, load_hardware, shipped_ids
@@ -38,6 +41,7 @@ def run_calibration(
     """Without a table, this machine is timed. Last come the warnings about rows whose count is in doubt."""
     many = output.is_dir()
     rows = read_measurements(table) if table else []
+    rows = [replace(row, dtype=dtype or row.dtype) for row in rows]
     targets = {row.target for row in rows}
     if many and (like or dtype or not rows or not all(targets)):
         raise ProfileError(f"the output {str(output)!r} is a folder; give -o a file name, as in board.toml")
@@ -76,7 +80,12 @@ def trace_all(measurements: Sequence[Measurement], trust: bool, progress: Progre
                 raise ProfileError(f"{row.place}: the model takes several sizes; give the measured one under input")
             if "architecture" in traced[key].guessed:
                 raise ProfileError(f"{row.place}: the architecture is a guess; give the measured one under arch")
-    return [traced[row.model, row.inputs, row.arch] for row in measurements]
+    return [_as_run(traced[row.model, row.inputs, row.arch], row.dtype) for row in measurements]
+
+
+def _as_run(model: Traced, dtype: str) -> Traced:
+    """A file that the board ran in another dtype was converted again, so it does not stand as it is."""
+    return replace(model, program=None) if dtype and dtype not in model.file_dtypes else model
 
 
 def doubted_rows(measurements: Sequence[Measurement], models: Sequence[Traced]) -> list[str]:
@@ -109,8 +118,9 @@ def fit_one(
     measurements: Sequence[Measurement], models: Sequence[Traced], path: Path, like: str | None, dtype: str | None
 ) -> Fitted:
     """A board that starts from ``like``, or else from the shipped profiles of its class."""
-    facts, start = load_facts(path), load_hardware(like) if like else None
-    if start and not _prices(start):
+    facts = load_facts(path)
+    start = load_hardware(like) if (like := like or facts.like) else None
+    if start and not start.accuracy:
         raise ProfileError(f"{start.id} is not a measured board; give --like one of {', '.join(_measured_ids())}")
     reports = [price(model, load_hardware("45nm")) for model in models]
     speed = median(r.totals.terms / m.latency_s for r, m in zip(reports, measurements, strict=True))
@@ -122,26 +132,40 @@ def fit_one(
             f"a profile is for one dtype, but got {' and '.join(sorted(dtypes))}; "
             f"give --dtype with the one that the board ran in: {', '.join(PROFILE_DTYPES)}"
         )
-    if start:
+    if start and isinstance(start.model, CortexM) and not isinstance(facts.model, CortexM):
+        core = facts.core or start.core or ""
+        hertz = facts.clock_mhz * 1e6 if facts.clock_mhz else start.model.hertz
+        facts = replace(facts, model=CortexM(CORES[core], hertz, start.model.cycles), core=core, runs_tflm=True)
+    elif start and not isinstance(start.model, CortexM):
+        facts = replace(facts, model=start.model)
         facts = replace(facts, cache_bytes=facts.cache_bytes or start.cache_bytes, core=facts.core or start.core)
         if facts.activations == type(facts.activations)():
             facts = replace(facts, activations=start.activations)
     device_class = facts.device_class or (start and start.device_class) or class_by_speed(speed)
     board = Board(_of_class(replace(facts, dtype=dtypes.pop()), device_class), measurements, models)
-    return calibrate([board], (start and _prices(start)) or _shipped_prior(device_class), prior_is_fitted=True)[0]
+    prior: Workload | Cycles
+    if isinstance(facts.model, CortexM):
+        prior = start.model.cycles if start and isinstance(start.model, CortexM) else _usual_cycles(facts)
+    else:
+        prior = (start and _prices(start)) or _shipped_prior(device_class)
+    return calibrate([board], prior, prior_is_fitted=True)[0]
 
 
 def fit_folder(measurements: Sequence[Measurement], models: Sequence[Traced], folder: Path) -> list[Fitted]:
     """Every target in the measurements, from the assumed priors alone. This makes the shipped profiles."""
     by_class: dict[str, list[Board]] = {}
+    alone = []
     for target in dict.fromkeys(row.target for row in measurements):
         facts = load_facts(folder / f"{target}.toml")
         if Path(target).name != target or not (facts.device_class and facts.dtype):
             raise ProfileError(f"target {target!r} has no profile in {folder}; add one that gives its class and dtype")
         rows = [(row, model) for row, model in zip(measurements, models, strict=True) if row.target == target]
         board = Board(_of_class(facts, facts.device_class), [row for row, _ in rows], [model for _, model in rows])
-        by_class.setdefault(facts.device_class, []).append(board)
-    return [
+        if isinstance(facts.model, CortexM):
+            alone += calibrate([board], _usual_cycles(facts), prior_is_fitted=True)
+        else:
+            by_class.setdefault(facts.device_class, []).append(board)
+    return alone + [
         fitted
         for name, boards in by_class.items()
         for fitted in calibrate(boards, CLASSES[name].costs, prior_is_fitted=False)
@@ -153,12 +177,17 @@ def _of_class(facts: Hardware, device_class: str) -> Hardware:
     return replace(facts, device_class=device_class, cache_bytes=facts.cache_bytes or (cache_kib and 1024 * cache_kib))
 
 
+def _usual_cycles(facts: Hardware) -> Cycles:
+    assert facts.core
+    return usual_cycles(pooled().cycles_per_instruction[pipeline(facts.core)], CORES[facts.core])
+
+
 def _prices(board: Hardware) -> Workload | None:
     return board.model.seconds if isinstance(board.model, MeasuredBoard) else None
 
 
 def _measured_ids() -> list[str]:
-    return [name for name in shipped_ids() if _prices(load_hardware(name))]
+    return [name for name in shipped_ids() if load_hardware(name).accuracy]
 
 
 def _shipped_prior(device_class: str) -> Workload:

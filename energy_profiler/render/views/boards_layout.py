@@ -51,9 +51,9 @@ def layout(reports: Sequence[Report]) -> Document:
         Facts(doubts + model_facts(first) + decision_facts.shared_facts(reports)),
         Table(columns, rows),
         Remark(
-            "Error is the median latency error on models left out of a board's fit; a dash means that the profile "
-            "was not fitted to measurements, or that the count may not be whole. For a target's layers, error band "
-            "and assumptions, give it alone to --hw."
+            "Error is the median latency error on models left out of a board's fit, in brackets if borrowed from "
+            "other boards; a dash means that the profile was not fitted to measurements, or that the count may not be "
+            "whole. For a target's layers, error band and assumptions, give it alone to --hw."
         ),
         *headline.other_sizes(first, f"On {first.hardware} at"),
         *(Notes(title, texts) for title, texts in (("Cautions", notes), ("Assumptions", shared)) if texts),
@@ -70,4 +70,6 @@ def _verdict(report: Report) -> str:
 
 
 def _error(estimate: Estimate | None) -> str:
-    return f"{estimate.median_error:.0%}" if estimate else units.DASH
+    if not estimate:
+        return units.DASH
+    return f"({estimate.median_error:.0%})" if estimate.is_borrowed else f"{estimate.median_error:.0%}"

@@ -14,13 +14,14 @@ from energy_profiler.report import SCHEMA
 def listing(profiles: Sequence[Hardware]) -> Subject:
     columns = [
         Column("ID"),
-        Column("Name", shorten_to=24),
+        Column("Name", shorten_to=16),
         Column("Precision"),
         Column("Flash", numeric=True),
         Column("RAM", numeric=True),
+        Column("Timing"),
     ]
     rows = [
-        (each.id, each.name, each.dtype, units.byte_size(each.flash_bytes), units.byte_size(each.ram_bytes))
+        (each.id, each.name, each.dtype, *map(units.byte_size, (each.flash_bytes, each.ram_bytes)), _timing(each))
         for each in profiles
     ]
     hint = Remark("Choose one with --hw ID. For its numbers and sources: energy-profile hardware ID")
@@ -39,7 +40,12 @@ def details(profile: Hardware) -> Subject:
 
 
 def _summary(profile: Hardware) -> dict[str, object]:
-    return {key: getattr(profile, key) for key in ("id", "name", "dtype", "flash_bytes", "ram_bytes")}
+    keys = ("id", "name", "dtype", "flash_bytes", "ram_bytes")
+    return {key: getattr(profile, key) for key in keys} | {"timing": _timing(profile)}
+
+
+def _timing(profile: Hardware) -> str:
+    return "measured" if profile.accuracy and not profile.is_unmeasured else "not measured"
 
 
 def _details(profile: Hardware) -> Document:
@@ -52,9 +58,10 @@ def _details(profile: Hardware) -> Document:
             origin = mark if figure.source else f"assumed {mark}"
         rows.append((figure.key, f"{figure.value:,}", figure.unit, origin))
     columns = [Column("Key"), Column("Value", numeric=True), Column("Unit"), Column("Source")]
+    precision = f"{profile.dtype}, for a model whose own dtype has no price here"
     document: Document = [
         Heading(f"{profile.id}: {profile.name}"),
-        Facts([Fact("Precision", f"{profile.dtype}, for a model whose own dtype has no price here")]),
+        Facts([Fact("Precision", precision), Fact("Timing", _timing(profile))]),
         Table(columns, rows),
     ]
     if footnotes:

@@ -92,7 +92,8 @@ def has_low_bits(report: Report) -> bool:
 def band_text(estimate: Estimate | None, show: Callable[[float], str]) -> str:
     if estimate is None:
         return ""
-    return f" (likely {show(estimate.low)} to {show(estimate.high)}; median error {estimate.median_error:.0%})"
+    error = f"median error {estimate.median_error:.0%}{' on other boards' * estimate.is_borrowed}"
+    return f" (likely {show(estimate.low)} to {show(estimate.high)}; {error})"
 
 
 def memory_text(report: Report) -> str:

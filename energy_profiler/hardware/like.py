@@ -1,0 +1,75 @@
+"""A profile that starts from a shipped one: ``like = "ID"``, and then only what differs."""
+
+from typing import Any
+
+from energy_profiler.common.toml_table import Table
+from energy_profiler.cost.models import COST_MODELS
+from energy_profiler.errors import ProfileError
+
+Entries = dict[str, Any]
+_LEADING = {model.tables[0] for model in COST_MODELS} - {"clock"}
+_SUPPLY = {"current_ma", "voltage_v"}
+
+
+def merged(own: Entries, base_id: str, shipped: Entries) -> Entries:
+    base, file = _cited_apart(shipped, base_id), Table(own)
+    notes = [f"Whatever the profile does not say is as on {base_id}.", *base.pop("notes", [])]
+    base["name"] = f"Like {base['name']}"
+    is_own_timing = any(name in own and name not in base for name in _LEADING)
+    if is_own_timing or ("instructions" in base and own.get("core", base["core"]) != base["core"]):
+        for name in (*_LEADING, "memory", "cycles", "accuracy"):  # they describe another processor
+            base.pop(name, None)
+    power = file.table("power").entries
+    for key in _SUPPLY if "active_mw" in power else {"active_mw"} if _SUPPLY & power.keys() else ():
+        base.get("power", {}).pop(key, None)
+    if "ram_kib" in file.table("capacity"):  # its banks go with its size
+        base["capacity"] = {key: size for key, size in base.get("capacity", {}).items() if "bank" not in key}
+    if "frequency_mhz" in file.table("clock"):
+        notes += _at_clock(base, base_id, file.table("clock").peek("frequency_mhz"), bool(power))
+    if "accuracy" in own:
+        base.pop("accuracy", None)
+    elif "accuracy" in base and any(name in own for name in (*_LEADING, "clock", "dtype")):
+        base["accuracy"]["borrowed_from"] = base_id
+    entries = _overlaid(base, own)
+    if isinstance(own_notes := own.get("notes", []), list):
+        entries["notes"] = own_notes + notes
+    return entries
+
+
+def _at_clock(base: Entries, base_id: str, mhz: float, has_own_power: bool) -> list[str]:
+    """Cycles scale by themselves. Times in nanoseconds are scaled here."""
+    if "clock" not in base:
+        if "latency" in base:
+            raise ProfileError(f"the clock of {base_id} is not known, so its times cannot be scaled; remove [clock]")
+        return []
+    if (was := Table(base["clock"]).peek("frequency_mhz")) == mhz:
+        return []
+    for figure in base.get("latency", {}).values():
+        figure["value"] *= was / mhz
+    power = "" if has_own_power or "power" not in base else " Power is not scaled."
+    return [f"Times are scaled from {was:g} to {mhz:g} MHz, as if memory kept pace with the clock.{power}"]
+
+
+def _cited_apart(table: Entries, base_id: str) -> Entries:
+    """A copy in which each number carries its own source, under a name that the user's sources cannot shadow."""
+    source = table.get("source") and f"{base_id} {table['source']}"
+    if "value" in table:
+        return table | {"source": source} if source else dict(table)
+    copy: Entries = {}
+    for key, entry in table.items():
+        if key == "sources":
+            copy[key] = {f"{base_id} {name}": text for name, text in entry.items()}
+        elif isinstance(entry, dict):
+            copy[key] = _cited_apart(entry, base_id)
+        elif key != "source":
+            copy[key] = {"value": entry, "source": source} if source and type(entry) in (int, float) else entry
+    return copy
+
+
+def _overlaid(base: Entries, own: Entries) -> Entries:
+    entries = dict(base)
+    for key, entry in own.items():
+        under = base.get(key)
+        is_table = isinstance(entry, dict) and isinstance(under, dict) and "value" not in under
+        entries[key] = _overlaid(base[key], entry) if is_table else entry
+    return entries

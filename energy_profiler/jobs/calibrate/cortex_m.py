@@ -1,0 +1,41 @@
+"""Fits a Cortex-M board's few constants. With few families, its band leans on the errors of all such boards."""
+
+from math import expm1, log1p, sqrt
+
+import numpy as np
+from msgspec.structs import replace
+
+from energy_profiler.cost.models.cortex_m import CortexM, Cycles
+from energy_profiler.cost.price import price
+from energy_profiler.cost.target import Hardware
+from energy_profiler.cost.tflm.boards import Spread, Spreads, usual_cycles
+from energy_profiler.ir.traced import Traced
+from energy_profiler.jobs.calibrate.regression import Array
+
+_POOLED_FAMILIES = 4  # the pooled band counts as this many of a board's own
+
+
+def amounts(model: Traced, facts: Hardware) -> Array:
+    """The seconds that the model takes at one cycle for one kind of work and none for the others, for each kind."""
+    assert isinstance(facts.model, CortexM)
+    units = (replace(facts.model, cycles=Cycles(*row)) for row in np.eye(len(Cycles._fields)).tolist())
+    return np.array([price(model, replace(facts, model=unit)).totals.latency_s for unit in units])
+
+
+def fitted(facts: CortexM, prices: Array, work: Array) -> CortexM:
+    """``work`` is that of all the measured models. Instructions of a kind that none ran follow the other kind."""
+    cycles, ran, usual = Cycles(*prices.tolist()), Cycles(*work.tolist()), usual_cycles(1, facts.vectors)
+    if ran.float_instruction < ran.instruction / 100:
+        cycles = cycles._replace(float_instruction=cycles.instruction * usual.float_instruction)
+    elif ran.instruction < ran.float_instruction / 100:
+        cycles = cycles._replace(instruction=cycles.float_instruction / usual.float_instruction)
+    return replace(facts, cycles=cycles)
+
+
+def leaning(own: Spread | None, families: int, pool: Spreads) -> Spread:
+    """``own`` is from leaving out each of the board's families, which takes two of them."""
+    if own is None:
+        return pool.one_measurement
+    ours, theirs = log1p(own.band), log1p(pool.left_out.band)
+    mixed = (families * ours + _POOLED_FAMILIES * theirs) / (families + _POOLED_FAMILIES)
+    return Spread(own.error, expm1(max(ours, mixed) * sqrt(1 + 1 / families)))
