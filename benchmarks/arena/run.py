@@ -94,7 +94,7 @@ if __name__ == "__main__":
     given = parser.parse_args()
     if given.write:
         table.write()
-    ran = [row for row in read("arena.csv") if not row["error"]]
+    ran = [row for row in read("arena.csv") if row["smallest_arena_bytes"]]
     print(f"{'':<46}{'Rows':>6}{'Median':>9}{'Least':>10}{'Most':>10}")
     arenas(ran)
     show("Code, each set left out", table.code_errors())

@@ -59,9 +59,12 @@ class Verdict(Struct, frozen=True):
     what_if: Sequence[str] = ()
     inputs: str = ""
     batch: int = 1
+    unsupported: Sequence[str] = ()  # why a model that must fit cannot run at all
 
     @property
     def status(self) -> Status:
+        if self.unsupported:
+            return "over"
         return "unknown" if self.problems else "over" if any(o.excess for o in self.outcomes) else "within"
 
 
@@ -86,7 +89,6 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
 
     limits = list(budget.limits)
     if budget.must_fit:
-        problems += [f"it cannot run on {report.hardware}: {text}" for text in unsupported_texts(report.unsupported)]
         flash = report.flash_limit_bytes
         sizes = {"flash": flash and max(flash - report.code_bytes, 0), "ram": report.ram_limit_bytes}
         limits += [Limit(metric, "fit", size) for metric, size in sizes.items() if size is not None]
@@ -141,6 +143,7 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
         report.what_if,
         _inputs(report),
         report.batch,
+        unsupported=unsupported_texts(report.unsupported) if budget.must_fit else (),
     )
 
 

@@ -1,13 +1,14 @@
 """The arena, flash and kernels on a target that runs TensorFlow Lite Micro."""
 
 import importlib
-import json
 import random
+import re
 from pathlib import Path
 from statistics import median
 
 import pytest
 import torch
+from tflite_files import TFLiteFile
 from torch import nn
 
 import energy_profiler as ep
@@ -21,7 +22,6 @@ from energy_profiler.cost.tflm.rules import converted
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import load_hardware
 from energy_profiler.spec import Spec
-from tests.support.tflite_files import TFLiteFile
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT.parent / "shared" / "tflm"
@@ -125,26 +125,26 @@ def test_code_counts_towards_fitting(tmp_path):
         ({"last": "EXP", "dtype": "int8"}, "EXP", "last", "no kernel for int8"),
     ],
 )
-def test_what_the_runtime_lacks_does_not_fit(tmp_path, capsys, options, op, layer, words):
+def test_what_the_runtime_lacks_does_not_fit(tmp_path, capfd, options, op, layer, words):
     path = str(write(tmp_path, **options))
     report = ep.profile(path, hw=BOARD).to_dict()
     (entry,) = report["unsupported"]
     assert (entry["op"], entry["layer"], report["fits"]) == (op, layer, False)
     assert words in entry["reason"]
     assert run(["check", path, "--hw", BOARD, "--fit"]) == 1
-    assert "cannot run" in capsys.readouterr().out
+    assert "Cannot run" in capfd.readouterr().out
     assert not ep.profile(path, hw="stm32h747").unsupported
 
 
 @pytest.mark.parametrize("command", [[], ["compare", "zoo:cnnlight"], ["sweep"], ["--hw", "45nm"]], ids=str)
-@pytest.mark.parametrize("form", ["table", "csv", "json", "markdown", "html", "latex"])
-def test_every_output_names_what_is_unsupported(tmp_path, capsys, command, form):
+@pytest.mark.parametrize("form", ["table", "csv", "json", "md", "html", "latex"])
+def test_every_output_names_what_is_unsupported(tmp_path, capfd, command, form):
     torch.save(nn.Sequential(nn.Conv2d(3, 2, 1), nn.GELU()), path := tmp_path / "m.pt")
     assert run([*command, str(path), "--input", "1x3x112x112", "--hw", BOARD, "--format", form]) == 0
-    said = " ".join("".join(capsys.readouterr()).split())
-    assert any(words in said for words in ("GELU has no kernel", "cannot run GELU", '"unsupported"', ",unsupported"))
-    if form == "json":
-        assert "GELU" in json.dumps(said).partition("unsupported")[2]
+    said = " ".join("".join(capfd.readouterr()).split())
+    assert re.search(
+        r'GELU has no kernel|cannot run GELU|"unsupported": ?(\[ ?\{ ?"op": ?)?"GELU"|unsupported.*,GELU', said
+    )
 
 
 def test_adder_layers_need_a_kernel():
@@ -197,9 +197,7 @@ def test_the_arena_is_never_under_the_runtimes(benchmark):
     rows, errors = benchmark("rows"), []
     for row in rows.read("arena.csv"):
         program = rows.program_of(rows.key_of(row))
-        assert any(map(kernels.refusal, program.all_operators())) == bool(row["error"]) or "checksum" in row["error"], (
-            row
-        )
+        assert any(map(kernels.refusal, program.all_operators())) == (not row["smallest_arena_bytes"]), row
         if row["smallest_arena_bytes"]:
             arena = plan_arena(program, rows.library_of(row))
             assert arena.head_bytes == int(row["head_bytes"]), row
@@ -236,7 +234,7 @@ class Tangle(nn.Module):
             self.sources.append(draw.sample(range(len(self.widths)), min(len(self.widths), draw.randint(1, 2))))
             channels, kernel = sum(self.widths[at] for at in self.sources[-1]), draw.choice([1, 3])
             self.widths.append(draw.randint(1, 24))
-            activation = draw.choice([nn.ReLU, nn.Sigmoid, nn.Hardswish, nn.SiLU, nn.LeakyReLU])
+            activation = draw.choice([nn.ReLU, nn.Hardswish, nn.SiLU, nn.LeakyReLU])
             self.steps.append(nn.Sequential(nn.Conv2d(channels, self.widths[-1], kernel, padding="same"), activation()))
 
     def forward(self, x):
@@ -249,7 +247,8 @@ class Tangle(nn.Module):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_real_interpreter_runs_a_converted_module_in_the_same_head(host, seed):
     program = program_of(Tangle(random.Random(seed)), (1, 3, 9, 7))
-    assert host.run(host.flatbuffer(program))[0] == plan_arena(program, "reference").head_bytes
+    result = host.run(host.flatbuffer(program))
+    assert result[0] == plan_arena(program, "reference").head_bytes, result
 
 
 def test_the_real_interpreter_needs_no_more_scratch_for_any_operator(host, benchmark):

@@ -155,7 +155,7 @@ class _Translator:
         except Unresolved:
             if self._is_as_converted and all(self._model.tensors[index].free in ((), (0,)) for index in op.outputs):
                 # A known operator that has no shape rule passes its batch on.
-                if op.name not in RULES or op.name in SHAPE_RULES:
+                if op.name != VELA and (op.name not in RULES or op.name in SHAPE_RULES):
                     self._builder.doubt(
                         Code.DATA_DEPENDENT,
                         f"the first size of what {layer} ({op.name[:80]!r}) returns is only known as it runs, "

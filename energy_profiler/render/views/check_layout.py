@@ -35,7 +35,7 @@ def subject(verdicts: Sequence[Verdict]) -> Subject:
             {"model": verdict.model, "hardware": verdict.hardware, "status": verdict.status}
             | {key: getattr(outcome, key, None) for key in ("metric", "budget", "limit", "value", "baseline", "excess")}
             | {
-                "problems": " ".join(verdict.problems),
+                "problems": " ".join([*verdict.unsupported, *verdict.problems]),
                 "doubts": " ".join(dict.fromkeys(d.code for d in verdict.doubts)),
             }
             | {"baseline_model": verdict.baseline_model, "what_if": "+".join(verdict.what_if), "input": verdict.inputs}
@@ -78,7 +78,14 @@ def _case(verdict: Verdict) -> Case:
     kind = {"within": None, "over": "failure", "unknown": "error"}[verdict.status]
     details = verdict_text(verdict) if kind else ""
     notes = [f"{label}: {text}" for label, text in _notes(verdict)]
-    return Case(verdict.hardware, verdict.model, kind, "; ".join([*verdict.problems, *over]), details, notes)
+    return Case(
+        verdict.hardware,
+        verdict.model,
+        kind,
+        "; ".join([*verdict.unsupported, *verdict.problems, *over]),
+        details,
+        notes,
+    )
 
 
 def _document(verdicts: Sequence[Verdict]) -> Document:
@@ -100,7 +107,9 @@ def _document(verdicts: Sequence[Verdict]) -> Document:
             rows.append(
                 (verdict.model, verdict.hardware, outcome.metric, show(outcome.value), show(outcome.limit), result)
             )
-        if not verdict.outcomes:
+        if verdict.unsupported:
+            rows.append((verdict.model, verdict.hardware, "kernels", units.DASH, units.DASH, "MISSING"))
+        elif not verdict.outcomes:
             result = "unsure" if verdict.problems else "no limit"
             rows.append((verdict.model, verdict.hardware, *[units.DASH] * 3, result))
     explained = [block for verdict in verdicts if verdict.status != "within" for block in _explanation(verdict)]
@@ -119,6 +128,8 @@ def _noted(verdicts: Sequence[Verdict]) -> Document:
 def _explanation(verdict: Verdict) -> Document:
     where = f"{verdict.model} on {verdict.hardware}" if verdict.hardware else verdict.model
     document: Document = [Heading(f"{where}: {_WORDS[verdict.status]}")]
+    if verdict.unsupported:
+        document.append(Facts([Fact("Cannot run", text, alarming=True) for text in verdict.unsupported]))
     if verdict.problems:
         document.append(Facts([Fact("Because", problem, alarming=True) for problem in verdict.problems]))
     for outcome in verdict.outcomes:
