@@ -34,7 +34,7 @@ def layout(reports: Sequence[Report]) -> Document:
             )
         )
     columns = [
-        Column("Target", shorten_to=14),
+        Column("Target", shorten_to=18),
         Column("As", optional=1),
         Column("Fits"),
         *(Column(title, numeric=True) for title in ("Latency", "Error", "Energy")),

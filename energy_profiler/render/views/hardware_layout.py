@@ -14,20 +14,21 @@ from energy_profiler.report import SCHEMA
 def listing(profiles: Sequence[Hardware]) -> Subject:
     columns = [
         Column("ID"),
-        Column("Name", shorten_to=16),
+        Column("Name", shorten_to=24),
         Column("Precision"),
         Column("Flash", numeric=True),
         Column("RAM", numeric=True),
-        Column("Timing"),
     ]
     rows = [
-        (each.id, each.name, each.dtype, *map(units.byte_size, (each.flash_bytes, each.ram_bytes)), _timing(each))
+        (each.id, each.name, each.dtype, units.byte_size(each.flash_bytes), units.byte_size(each.ram_bytes))
         for each in profiles
     ]
+    unmeasured = ", ".join(each.id for each in profiles if each.is_unmeasured)
+    marks = [Remark(f"Not measured, and estimated from other boards: {unmeasured}.")] if unmeasured else []
     hint = Remark("Choose one with --hw ID. For its numbers and sources: energy-profile hardware ID")
     summaries = [_summary(each) for each in profiles]
     return Subject(
-        document=lambda: [Table(columns, rows), hint],
+        document=lambda: [Table(columns, rows), *marks, hint],
         data=lambda: {"schema": SCHEMA, "profiles": summaries},
         records=lambda: summaries,
     )
