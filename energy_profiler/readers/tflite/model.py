@@ -105,8 +105,8 @@ class _Reader:
     def _subgraph(self, graph: Any, codes: list[str]) -> Subgraph:
         tensors = [self._tensor(graph.Tensors(i)) for i in self._range(graph.TensorsLength())]
         operators = [self._operator(graph.Operators(i), codes) for i in self._range(graph.OperatorsLength())]
-        inputs = self._list(graph.Inputs, graph.InputsLength())
-        outputs = self._list(graph.Outputs, graph.OutputsLength())
+        inputs = self._list(graph.InputsAsNumpy, graph.InputsLength())
+        outputs = self._list(graph.OutputsAsNumpy, graph.OutputsLength())
         used = [index for op in operators for index in op.inputs if index != -1]
         used += [index for op in operators for index in op.outputs]
         if not all(0 <= index < len(tensors) for index in (*inputs, *outputs, *used)):
@@ -126,8 +126,8 @@ class _Reader:
             raise Damaged(f"a list of {length:,} entries is more than the file holds, or than {MAX_NODES:,}")
         return range(length)
 
-    def _list(self, entry: Any, length: int) -> tuple[int, ...]:
-        return tuple(map(entry, self._range(length)))
+    def _list(self, array: Any, length: int) -> tuple[int, ...]:
+        return tuple(array().tolist()) if self._range(length) else ()
 
     def _text(self, raw: bytes | None) -> str:
         self._range(len(raw or b"") // 64)
@@ -149,12 +149,15 @@ class _Reader:
         if table and op.BuiltinOptionsType() and op.BuiltinOptionsType() in _OPTIONS:
             options = getattr(tflite, _OPTIONS[op.BuiltinOptionsType()])()
             options.Init(table.Bytes, table.Pos)
-        inputs, outputs = self._list(op.Inputs, op.InputsLength()), self._list(op.Outputs, op.OutputsLength())
+        inputs, outputs = (
+            self._list(op.InputsAsNumpy, op.InputsLength()),
+            self._list(op.OutputsAsNumpy, op.OutputsLength()),
+        )
         return Operator(codes[op.OpcodeIndex()], inputs, outputs, options)
 
     def _tensor(self, tensor: Any) -> Tensor:
-        shape = checked(self._list(tensor.Shape, tensor.ShapeLength()))
-        signature = self._list(tensor.ShapeSignature, tensor.ShapeSignatureLength())
+        shape = checked(self._list(tensor.ShapeAsNumpy, tensor.ShapeLength()))
+        signature = self._list(tensor.ShapeSignatureAsNumpy, tensor.ShapeSignatureLength())
         if tensor.Type() not in _TYPES:
             raise ProfileError(
                 f"has a tensor of the unknown TFLite type {tensor.Type()}; convert it to int8, int16 or floats"
