@@ -22,6 +22,7 @@ from energy_profiler.readers import is_library, open_model
 from energy_profiler.readers.declared import trace_graph
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
 from energy_profiler.report import Report
+from energy_profiler.report.fit import Reserve, parse_reserve
 from energy_profiler.spec import HardwareSpec, Spec
 
 _UNTRAINED = "A model that is built by name has untrained weights, and a trained one has other zeros."
@@ -37,6 +38,7 @@ def profile(
     dtype: str | None = None,
     bits: Mapping[str, str] | str | None = None,
     data: Any = None,
+    reserve: Reserve = None,
     arch: str | None = None,
     trust: bool = False,
     rules: Mapping[Any, UserRule] | None = None,
@@ -53,6 +55,7 @@ def profile(
         dtype: Price it as if converted to ``float16`` or ``int8``.
         bits: Widths such as ``w4a8``, for all layers, or by globs on their names. The last match wins.
         data: Real samples, along the first axis of a file, a tensor, an array or each batch of an iterable.
+        reserve: Room to keep for your own code, as in ``ram=64KiB`` or ``{"ram": "64KiB", "flash": 100_000}``.
         arch: The architecture of a file that holds only weights, or the Python file with a saved module's classes.
         trust: Allow a file that runs code when it is opened, such as TorchScript.
         rules: Your own counts for a module class or an operator, each a function from a Call to Work.
@@ -107,7 +110,7 @@ def price_variant(spec: Spec, deployed: Traced, changes: Changes, targets: Seque
     """The second half: a report on each target."""
     changed = apply(deployed, changes)
     labelled = replace(changed, what_if=changed.what_if + spec.labels)
-    return [price(labelled, target) for target in targets]
+    return [price(labelled, target, parse_reserve(spec.reserve)) for target in targets]
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from energy_profiler.ir.inputs import parse_input
 from energy_profiler.lowering.custom import UserRule
 from energy_profiler.passes.what_if import Changes, combined, variants
 from energy_profiler.passes.widths import bit_settings
+from energy_profiler.report.fit import Reserve, parse_reserve
 
 HardwareSpec = str | os.PathLike[str]
 
@@ -74,6 +75,15 @@ class Spec(Struct, frozen=True):
             help="Bits of the weights and inputs of matching layers, or a format such as q4_k_m. The last match wins.",
         ),
     ] = ()
+    reserve: Annotated[
+        Reserve,
+        Option(
+            "--reserve",
+            "ram=SIZE",
+            type=list[str],
+            help="Room to keep for your own code, as in ram=64KiB or flash=100KiB. The model must fit in the rest.",
+        ),
+    ] = ()
     kwargs: Mapping[str, Any] | None = None
     rules: Mapping[Any, UserRule] | None = None
     verify: bool = False
@@ -95,6 +105,7 @@ class Spec(Struct, frozen=True):
 
     def settled(self) -> "Spec":
         """With its changes checked now, and alike however they were spelt."""
+        parse_reserve(self.reserve)
         return replace(self, what_if=combined(self.what_if or (), self.dtype), dtype=(), bits=bit_settings(self.bits))
 
     @property
@@ -132,7 +143,9 @@ OPTIONS: dict[str, Option] = {
 def parse_spec(given: Mapping[str, Any], **fields: Any) -> Spec:
     """From what a user wrote on the command line or in a config, by each option's key. ``fields`` are taken as is."""
     written = {field: option for field, option in OPTIONS.items() if field not in fields and given.get(option.key)}
-    return Spec(**{field: option.parse(given[option.key]) for field, option in written.items()}, **fields)
+    spec = Spec(**{field: option.parse(given[option.key]) for field, option in written.items()}, **fields)
+    parse_reserve(spec.reserve)  # a slip is told before any model is opened
+    return spec
 
 
 def _several(given: Any) -> list[Any]:

@@ -63,11 +63,12 @@ def fit(layers: list[Layer], cycles: list[int]) -> dict[str, dict[str, float]]:
     return tables
 
 
-def estimate(network: list[Layer]) -> tuple[float, bool]:
-    """The profile's latency in instruction cycles, and whether it says that the network fits."""
+def estimate(network: list[Layer]) -> tuple[float, int]:
+    """The profile's latency in instruction cycles, and the flash that it says the network and its kernels take."""
     module = Module(network)
     report = ep.profile(module, module.input_shape, hw="cc1010")
-    return report.totals.latency_s / load_hardware("cc1010").model.arithmetic.cycle_s, report.fits
+    flash = report.totals.flash_bytes + report.rooms["flash"].runtime_bytes
+    return report.totals.latency_s / load_hardware("cc1010").model.arithmetic.cycle_s, flash
 
 
 def remake(write: bool) -> None:
@@ -87,8 +88,8 @@ def remake(write: bool) -> None:
     for name, network in NETWORKS.items():
         cells, cycles = [], []
         for each in (network, twin(network)):
-            run, (estimated, fits) = mcs51.simulate(each), estimate(each)
-            assert fits and run.code_bytes <= 32 * 1024, f"{name} does not fit the chip"
+            run, (estimated, flash) = mcs51.simulate(each), estimate(each)
+            assert run.code_bytes <= flash <= 32 * 1024, f"{name} takes more flash than the report or the chip has"
             cycles.append(sum(run.cycles))
             errors.append(estimated / cycles[-1] - 1)
             cells.append(f"{cycles[-1]:,} | {errors[-1]:+.1%}")

@@ -118,5 +118,5 @@ class Table:
             )
         return self.sources[name]
 
-    def size_bytes(self, name: str) -> int | None:
-        return round(self.number(name, "KiB") * 1024) if name in self else None
+    def size_bytes(self, name: str, kind: Kind = AMOUNT) -> int | None:
+        return round(self.number(name, "KiB", kind) * 1024) if name in self else None

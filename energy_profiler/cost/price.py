@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from energy_profiler.cost import confidence, revisions
+from energy_profiler.cost.capacity import capacity_for
 from energy_profiler.cost.cores import kernel_library
 from energy_profiler.cost.layers import layer_costs
+from energy_profiler.cost.models.simulated import SimulatedProcessor
 from energy_profiler.cost.target import Hardware
 from energy_profiler.cost.tflm import firmware
 from energy_profiler.cost.tflm.rules import converted
@@ -22,6 +24,7 @@ from energy_profiler.passes.dtypes import convert, network_dtypes, with_terms_ke
 from energy_profiler.passes.fuse import fuse
 from energy_profiler.passes.padding import fold_padding
 from energy_profiler.report import OtherSize, Report, Uncounted
+from energy_profiler.report.fit import NOTHING, Sizes, with_verdict
 
 _SPIKES = (
     "The arithmetic of a layer fed by spikes is priced by its effective accumulates, and its memory traffic in full."
@@ -29,7 +32,7 @@ _SPIKES = (
 _SPIKES_ON_BOARD = "The target's kernels skip no zeros, so latency and energy take a layer fed by spikes in full."
 
 
-def price(traced: Traced, hardware: Hardware) -> Report:
+def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING) -> Report:
     """``traced`` holds deployed graphs."""
     as_it_stands = hardware.runs_tflm and traced.program is not None
     model_dtype, graph = on_hardware(traced.graph, hardware, as_it_stands)
@@ -38,19 +41,11 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     layers, totals = layer_costs(graph, kernels, hardware, program, is_measured=traced.data is not None)
     if traced.firing_rates:
         layers = [replace(layer, firing_rate=traced.firing_rates.get(layer.name)) for layer in layers]
-    flash_limit, ram_limit, notes = hardware.flash_bytes, hardware.ram_bytes, []
-    if ram_limit and not flash_limit and hardware.device_class in ("application", "desktop", "gpu"):
-        flash_limit, ram_limit = ram_limit, max(ram_limit - totals.flash_bytes, 0)
-        notes.append("RAM stands in for flash here, and the limit on activations is what the weights leave of it.")
+    notes: list[str] = []
     built, unsupported = None, []
     if program:
         built, unsupported = firmware.firmware(program), firmware.unsupported(program, graph)
         notes += firmware.notes(program, kernel_library(hardware))
-    limits = (
-        (totals.flash_bytes + (built.code_bytes if built else 0), flash_limit),
-        (totals.peak_ram_bytes, ram_limit),
-    )
-    verdicts = [needed <= limit for needed, limit in limits if limit is not None]
     uncounted: Counter[tuple[str, str]] = Counter()
     for node in graph.nodes:
         if type(node.op) is Unknown:
@@ -73,7 +68,6 @@ def price(traced: Traced, hardware: Hardware) -> Report:
     if traced.data and is_spiking:
         is_timed_whole = hardware.model.covers_device and totals.compute_energy_j != totals.energy_j
         notes.append(_SPIKES_ON_BOARD if is_timed_whole else _SPIKES)
-    fits = False if unsupported else all(verdicts) if verdicts else None
     report = Report(
         model=traced.name,
         architecture=traced.architecture,
@@ -97,9 +91,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         totals=totals,
         doubts=doubts,
         layers=layers,
-        fits=None if fits and (doubts or uncounted) else fits,
-        flash_limit_bytes=flash_limit,
-        ram_limit_bytes=ram_limit,
+        simulated=isinstance(hardware.model, SimulatedProcessor),
         peak_layer=peak.name if peak else None,
         other_sizes=[
             OtherSize(other.inputs[0].shape, layer_costs(other, fuse(other), hardware, _converted(other, hardware))[1])
@@ -111,6 +103,7 @@ def price(traced: Traced, hardware: Hardware) -> Report:
         assumptions=[*graph.assumptions, *hardware.assumptions, *hardware.model.notes(kernels), *notes],
         sources=hardware.sources,
     )
+    report = with_verdict(report, capacity_for(hardware, kernels, program), reserve)
     dtype_cautions = confidence.file_cautions if as_it_stands else confidence.narrow_cautions
     report = report.with_cautions(dtype_cautions(network_dtypes(traced.graph), hardware))
     if totals.adder_terms:

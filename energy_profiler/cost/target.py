@@ -105,6 +105,10 @@ class Hardware(Struct, frozen=True):
     digest: str = ""
     low_bit_digest: str = ""
     like: str | None = None  # the shipped profile that it starts from
+    bank_bytes: int | None = None  # the largest stretch of RAM
+    runtime_flash_bytes: int | None = None  # what its runtime takes, whatever the model
+    runtime_ram_bytes: int | None = None
+    ram_error: float | None = None
     runs_tflm: bool = False  # TensorFlow Lite Micro then sets its memory and its operators, whatever times them
     kernel_library: str | None = None  # the interpreter's library of kernels, if not CMSIS-NN
 

@@ -25,6 +25,10 @@ DEVICE_CLASSES = ("microcontroller", "application", "desktop", "gpu")
 _LOW_BIT_KEY = re.compile(r"^operations\.int[1-7]\.|\.(shift|xnor)(_pj)?$")
 TFLM = "tflite-micro"
 _KEYS = ("schema", "like", "name", "runtime", "interpreter", "kernel_library", "class", "core", "dtype", "notes")
+_CAPACITY_KEYS = (
+    *("flash_kib", "ram_kib", "cache_kib"),
+    *("ram_bank_kib", "runtime_flash_kib", "runtime_ram_kib", "ram_error_percent"),
+)
 _COMMON_TABLES = ("sources", "power", "capacity", "activations", "accuracy")
 _MODEL_TABLES = tuple(dict.fromkeys(table for model in COST_MODELS for table in model.tables))
 
@@ -40,7 +44,7 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
     file.sources.update({name: sources.text(name) for name in sources.entries})
 
     assumptions = [one_line(note) for note in file.get("notes", TEXTS, [])]
-    capacity = file.table("capacity", ("flash_kib", "ram_kib", "cache_kib"))
+    capacity = file.table("capacity", _CAPACITY_KEYS)
     power = file.table("power", ("active_mw", "current_ma", "voltage_v", "sleep_mw"))
     hardware = Hardware(
         id=hardware_id,
@@ -57,6 +61,10 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
         accuracy=_accuracy(file) if "accuracy" in file else None,
         flash_bytes=capacity.size_bytes("flash_kib"),
         ram_bytes=capacity.size_bytes("ram_kib"),
+        bank_bytes=capacity.size_bytes("ram_bank_kib"),
+        runtime_flash_bytes=capacity.size_bytes("runtime_flash_kib", PRICE),
+        runtime_ram_bytes=capacity.size_bytes("runtime_ram_kib", PRICE),
+        ram_error=capacity.number("ram_error_percent", "%", PRICE) / 100 if "ram_error_percent" in capacity else None,
         figures=tuple(file.figures),
         sources=_sources(file.figures),
         assumptions=(),
@@ -74,6 +82,8 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
         )
     if hardware.kernel_library and not hardware.runs_tflm:
         raise ProfileError(f'kernel_library needs interpreter = "{TFLM}"; add that, or remove it')
+    if hardware.bank_bytes and hardware.bank_bytes > (hardware.ram_bytes or 0):
+        raise ProfileError("capacity.ram_bank_kib is the largest part of ram_kib; give a ram_kib at least as large")
     if hardware.device_class not in (None, *DEVICE_CLASSES):
         raise ProfileError(f"class is {brief(hardware.device_class)}; use one of {', '.join(DEVICE_CLASSES)}")
     if hardware.core and not hardware.runs_tflm and not isinstance(hardware.model, MeasuredBoard):

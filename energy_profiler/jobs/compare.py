@@ -34,7 +34,7 @@ class Comparison:
     ) -> None:
         """``archs`` and ``inputs`` are as typed, and shared out among the models."""
         self.saved = {model: load_reports(model) for model in models if is_saved_report(model)}
-        if self.saved and (any(variants) or spec.verify or spec.labels):
+        if self.saved and (any(variants) or spec.verify or spec.labels or spec.reserve):
             raise ProfileError("a saved report cannot be changed or recounted; give the model itself")
         # A model beside a saved report is profiled on its targets, unless the user says otherwise.
         like = [report.hardware for report in next(iter(self.saved.values()), ())]

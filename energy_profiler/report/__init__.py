@@ -12,7 +12,7 @@ from energy_profiler.ir.doubts import Doubt, is_whole
 from energy_profiler.ir.inputs import Input
 from energy_profiler.ir.traced import Data, Guess
 from energy_profiler.ir.work import Counts
-from energy_profiler.report.cautions import SUMMARIES, Caution
+from energy_profiler.report.cautions import SIMULATED, SUMMARIES, Caution
 
 if TYPE_CHECKING:
     import pandas
@@ -91,6 +91,20 @@ class Estimate(Struct, frozen=True):
     is_borrowed: bool = False  # the errors are other boards', for want of this one's own
 
 
+class Room(Struct, frozen=True):
+    """What one of a target's memories leaves for the model."""
+
+    size_bytes: int
+    bank_bytes: int | None  # the largest stretch of it, where the activations cannot span several
+    runtime_bytes: int
+    reserved_bytes: int
+    error_bytes: int  # with less than this to spare, the fit is tight
+
+    @property
+    def left_bytes(self) -> int:
+        return max((self.bank_bytes or self.size_bytes) - self.runtime_bytes - self.reserved_bytes, 0)
+
+
 class Battery(Struct, frozen=True):
     capacity_j: float
     rate_hz: float
@@ -165,9 +179,12 @@ class Report(Struct, frozen=True, kw_only=True):
     cautions: tuple[str, ...] = ()  # the ways in which the model lies outside a board's measurements
     caution_topics: tuple[str, ...] = ()  # one for each
     layers: list[Layer]
-    fits: bool | None  # None if the profile states no memory sizes, or a doubt stands in the way of a yes
-    flash_limit_bytes: int | None
-    ram_limit_bytes: int | None
+    fits: bool | None = None  # None if the profile states no memory sizes, or a doubt or a tight fit forbids a yes
+    over: tuple[str, ...] = ()  # "flash" and "ram", where the model is over the limit
+    tight: tuple[str, ...] = ()  # the same, where it is under by less than the estimate's error
+    flash_limit_bytes: int | None = None  # what is left for the model
+    ram_limit_bytes: int | None = None
+    rooms: dict[str, Room] = msgspec.field(default_factory=dict)  # how those two come about
     peak_layer: str | None
     other_sizes: list[OtherSize]
     guessed: tuple[Guess, ...] = ()  # what neither the user nor the file settled
@@ -176,6 +193,7 @@ class Report(Struct, frozen=True, kw_only=True):
     firmware: Firmware | None = None  # on a target that runs TensorFlow Lite Micro
     assumptions: list[str]
     sources: tuple[str, ...] = ()  # of the profile's numbers
+    simulated: bool = False  # its times come from a simulator or a compiler, not from a board
     sleep_power_w: float | None = None
     covers_device: bool = False  # whether energy is a device's whole draw, not its operations' alone
     battery: Battery | None = None
@@ -200,7 +218,8 @@ class Report(Struct, frozen=True, kw_only=True):
     @property
     def caution_summaries(self) -> list[str]:
         """The cautions in words that other models and targets share."""
-        return [SUMMARIES.get(topic, text) for topic, text in zip_longest(self.caution_topics, self.cautions)]
+        held = [SUMMARIES.get(topic, text) for topic, text in zip_longest(self.caution_topics, self.cautions)]
+        return [SIMULATED] * self.simulated + held
 
     def with_cautions(self, added: Iterable[Caution], without: Collection[str] = ()) -> "Report":
         """``without`` are topics to drop first."""

@@ -21,6 +21,8 @@ class Caution(NamedTuple):
     text: str
 
 
+SIMULATED = "Simulated, not measured on this target."
+
 # One note for many rows of a table, where each row's own sentence would bury the table.
 SUMMARIES: dict[str, str] = {
     Topic.NOT_MEASURED: "Not measured on this target: the estimate and its error come from other boards.",

@@ -9,7 +9,7 @@ from energy_profiler.errors import suggest
 from energy_profiler.ir.doubts import Code
 from energy_profiler.ir.inputs import shape_text
 from energy_profiler.ir.work import EFFECTIVE
-from energy_profiler.report import Report
+from energy_profiler.report import Report, fit
 from energy_profiler.report.changes import (
     Change,
     figures_from_other_data,
@@ -38,6 +38,7 @@ class Outcome(Struct, frozen=True):
     baseline: float | None
     excess: float  # 0 when within the limit
     changes: list[Change]  # when over: the layers that changed most, or without a baseline, the costliest
+    room: str = ""  # when over a board's limit: how that follows from its memory
 
 
 class Weighed(Struct, frozen=True):
@@ -89,12 +90,10 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
 
     limits = list(budget.limits)
     if budget.must_fit:
-        flash = report.flash_limit_bytes
-        sizes = {"flash": flash and max(flash - report.code_bytes, 0), "ram": report.ram_limit_bytes}
-        limits += [Limit(metric, "fit", size) for metric, size in sizes.items() if size is not None]
-        if all(size is None for size in sizes.values()):
+        limits += [Limit(memory, "fit", size) for memory, size in fit.limits_on_totals(report).items()]
+        if not any(fit.limits(report)):
             problems.append(f"{report.hardware} states no memory sizes to fit; use a board, or limit flash and ram")
-        elif _weights_have_no_room(report):
+        elif fit.weights_have_no_room(report):
             problems.append(
                 f"{report.hardware} states no flash, and the weights do not fit in its RAM beside the activations; "
                 "shrink the model, or give the profile a flash_kib"
@@ -147,17 +146,12 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
     )
 
 
-def _weights_have_no_room(report: Report) -> bool:
-    """On a board without flash. Activations that do not fit by themselves are simply over."""
-    if report.flash_limit_bytes is not None or report.ram_limit_bytes is None:
-        return False
-    return 0 <= report.ram_limit_bytes - report.totals.peak_ram_bytes < report.totals.flash_bytes
-
-
 def weigh(report: Report, budget: Budget) -> list[Weighed]:
     accepted = {each.name for each in budget.accepted}
     found = [(doubt.code, doubt.text) for doubt in report.doubts]
     found += [(op, f"the totals leave out {op}") for op in sorted({entry.op for entry in report.uncounted})]
+    if budget.must_fit and report.tight and report.fits is not False:
+        found.append((fit.TIGHT, f"the fit is tight: {fit.tight_text(report)}"))
     return [Weighed(code, text, code in accepted) for code, text in found]
 
 
@@ -200,4 +194,5 @@ def _outcome(report: Report, limit: Limit, baseline: Report | None) -> Outcome:
     if value <= most * _ROUNDING:
         return Outcome(limit.metric, limit.text, most, value, before, 0, [])
     changes = layer_changes(baseline, report, field)[:_SHOWN_CHANGES]
-    return Outcome(limit.metric, limit.text, most, value, before, value - most, changes)
+    room = fit.room_text(report, limit.metric, with_code=True) if limit.text == "fit" else ""
+    return Outcome(limit.metric, limit.text, most, value, before, value - most, changes, room)

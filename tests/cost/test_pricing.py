@@ -63,8 +63,10 @@ def test_a_board_is_priced_in_its_own_dtype_by_cycles_and_power():
     ("features", "rows", "fits"),
     [((128, 248), 1, True), ((128, 249), 1, False), ((8, 8), 128, True), ((8, 8), 129, False)],
 )
-def test_fits_needs_both_flash_and_ram(features, rows, fits):
-    assert ep.profile(nn.Linear(*features), (rows, features[0]), hw="cc1010").fits is fits
+def test_fits_needs_both_flash_and_ram(features, rows, fits, tmp_path):
+    prices = "[cycles]\nadd = 1\nmul = 5\n[clock]\nfrequency_mhz = 1"
+    (tmp_path / "chip.toml").write_text(f'dtype = "int8"\n{prices}\n[capacity]\nflash_kib = 32\nram_kib = 2')
+    assert ep.profile(nn.Linear(*features), (rows, features[0]), hw=tmp_path / "chip.toml").fits is fits
 
 
 def test_a_profile_without_memory_sizes_gives_no_verdict():

@@ -110,7 +110,8 @@ def test_cc1010_is_within_5_percent_of_the_simulator(monkeypatch, name):
 
     for network in (NETWORKS[name], twin(NETWORKS[name])):
         run = mcs51.simulate(network)  # which also holds each layer's output to NumPy's
-        assert cc1010.estimate(network) == (pytest.approx(sum(run.cycles), rel=0.05), True)
+        cycles, flash = cc1010.estimate(network)
+        assert cycles == pytest.approx(sum(run.cycles), rel=0.05) and run.code_bytes <= flash <= 32 * 1024
     assert mcs51.mistimed(run.instructions).keys() <= {"mul ab"}
 
 

@@ -28,6 +28,7 @@ PRODUCT_LOOPS = (
 )
 OTHER_LOOPS = ("max_tap", "max_output", "average_tap", "average_output", "residual", "normalise", "relu")
 
+_SCALE_BYTES, _SUM_BYTES = 3, 4
 _SCALINGS = ("affine", "add", "sub", "mul", "div", "neg")
 _CLAMPS = ("relu", "clamp", "clamp_min", "clamp_max")
 
@@ -82,6 +83,21 @@ def loops(kernel: Kernel, patch_bytes: int) -> Iterator[Loops]:
             takes = _Takes.NOTHING
 
 
+def kernel_bytes(node: Node, op: Contract, patch_bytes: int) -> tuple[int, int]:
+    """A contraction's flash for scales, and its scratch RAM: a padded plane, or each filter's sum between pieces."""
+    filters = _vectors(node, op)[1]
+    if not _is_depthwise(op):
+        return _SCALE_BYTES * filters, _SUM_BYTES * filters if op.depth > patch_bytes else 0
+    shape, axes = node.inputs[0].shape, len(op.kernel)
+    sizes = shape[-axes:] if shape[-axes - 1] == op.groups else shape[-axes - 1 : -1]
+    margins = [sum(each) for each in op.padding] or [size - 1 for size in op.kernel]
+    return _SCALE_BYTES * filters, prod(map(sum, zip(sizes, margins, strict=False)))
+
+
+def _is_depthwise(op: Contract) -> bool:
+    return op.kind == "conv" and op.groups > 1 and op.depth == prod(op.kernel) > 1
+
+
 def _divides_data(node: Node) -> bool:
     return type(node.op) is Map and node.op.operands[:1] == (None,) and node.inputs[0].role == ACTIVATION
 
@@ -96,7 +112,7 @@ def _vectors(node: Node, op: Contract) -> tuple[int, int]:
 def _contraction(node: Node, op: Contract, patch_bytes: int) -> Loops:
     product = next(kind for kind in PRODUCTS if getattr(count.unit_work(node)[0], kind))
     outputs, taps = op.groups * op.rows * op.cols, max(prod(op.kernel), 1)
-    if op.kind == "conv" and op.groups > 1 and op.depth == taps > 1:
+    if _is_depthwise(op):
         trips = {
             "depthwise_term": op.terms,
             "depthwise_output": outputs,

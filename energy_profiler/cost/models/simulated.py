@@ -7,15 +7,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from energy_profiler.common.toml_table import PRICE, VERSION, Kind, Table
-from energy_profiler.cost.models.loops import OTHER_LOOPS, PRODUCT_LOOPS, loops
+from energy_profiler.cost.models.loops import OTHER_LOOPS, PRODUCT_LOOPS, kernel_bytes, loops
 from energy_profiler.cost.models.prices import total
 from energy_profiler.cost.models.processor import Processor
 from energy_profiler.cost.target import Hardware, Load, Spent
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir import count
+from energy_profiler.ir.graph import Contract
 from energy_profiler.ir.work import PRODUCTS, in_full
 from energy_profiler.passes.fuse import Kernel
+from energy_profiler.report.fit import Sizes
 
+_KERNEL_CODE_BYTES = 512  # enough for each of the networks that were simulated
 _BYTES = Kind(VERSION.type, "a whole number from 1, unquoted")
 
 
@@ -57,6 +60,13 @@ class SimulatedProcessor(Struct, frozen=True):
             cycles += max(rest, 0)  # a long chain of scales or clamps merges into one loop, but is never free
         latency = cycles * (self.arithmetic.cycle_s or 0.0)
         return replace(self.arithmetic.price(load, hardware), latency_s=latency, energy_j=hardware.drawn_j(latency))
+
+    def layer_bytes(self, kernels: list[Kernel]) -> Sizes:
+        """Each kernel's own code and scales, and the largest scratch buffer."""
+        nodes = (node for kernel in kernels for node in kernel.nodes)
+        needs = [kernel_bytes(node, node.op, self.patch_bytes) for node in nodes if type(node.op) is Contract]
+        flash = _KERNEL_CODE_BYTES * len(kernels) + sum(scales for scales, _ in needs)
+        return Sizes(flash, max((scratch for _, scratch in needs), default=0))
 
     def notes(self, kernels: list[Kernel]) -> Iterator[str]:
         found = [each for kernel in kernels for each in loops(kernel, self.patch_bytes) if any(each.trips.values())]

@@ -6,7 +6,7 @@ from energy_profiler.common import units
 from energy_profiler.render.document import Column, Document, Facts, Heading, Notes, Remark, Table
 from energy_profiler.render.views import decision_facts, headline
 from energy_profiler.render.views.report_layout import model_facts
-from energy_profiler.report import Estimate, Report
+from energy_profiler.report import Estimate, Report, fit
 
 # With more targets than this, a report for each would bury the comparison.
 MOST_FULL_REPORTS = 3
@@ -25,7 +25,7 @@ def layout(reports: Sequence[Report]) -> Document:
                 report.deployed_dtype,
                 _verdict(report),
                 units.seconds(report.totals.latency_s),
-                _error(report.latency_estimate),
+                "sim." if report.simulated and not report.latency_estimate else _error(report.latency_estimate),
                 units.joules(report.totals.energy_j),
                 units.byte_size(report.totals.flash_bytes),
                 units.byte_size(report.totals.peak_ram_bytes),
@@ -63,10 +63,8 @@ def layout(reports: Sequence[Report]) -> Document:
 def _verdict(report: Report) -> str:
     if report.fits is not False:
         return headline.fit_word(report)
-    if report.unsupported:
-        return "NO kernel"
-    ram_fits = report.ram_limit_bytes is None or report.totals.peak_ram_bytes <= report.ram_limit_bytes
-    return "NO flash" if ram_fits else "NO RAM"
+    over = [fit.MEMORIES[memory] for memory in fit.exceeded(report)]
+    return f"NO {'+'.join(over + ['kernel'] * bool(report.unsupported))}".rstrip()
 
 
 def _error(estimate: Estimate | None) -> str:

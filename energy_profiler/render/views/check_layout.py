@@ -141,7 +141,7 @@ def _explanation(verdict: Verdict) -> Document:
 def _excess(outcome: Outcome) -> str:
     show = METRICS[outcome.metric].show
     share = f" ({units.percent(outcome.excess / outcome.limit)})" if outcome.limit > 0 else ""
-    basis = ", which is what the board has" if outcome.budget == "fit" else ""
+    basis = f", which is {outcome.room or 'what the board has'}" if outcome.budget == "fit" else ""
     if outcome.baseline is not None:
         basis += f", {outcome.budget} on" if outcome.budget[0] in "+-" else ", against"
         basis += f" the baseline's {show(outcome.baseline)}"

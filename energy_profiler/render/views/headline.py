@@ -9,7 +9,7 @@ from energy_profiler.ir.dtypes import DTYPES
 from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.ir.work import EFFECTIVE, PRODUCTS
 from energy_profiler.render.document import Cell, Column, Count, Document, Fact, Table
-from energy_profiler.report import Estimate, Report
+from energy_profiler.report import Estimate, Report, fit
 from energy_profiler.report.metrics import TERMS, kinds_of_term
 from energy_profiler.report.unsupported import unsupported_texts
 
@@ -111,14 +111,27 @@ def flash_name(report: Report) -> str:
 
 def excess_text(report: Report) -> str:
     """The limits that the model is over."""
-    totals = report.totals
-    needs = (
-        (totals.flash_bytes + report.code_bytes, report.flash_limit_bytes, "flash"),
-        (totals.peak_ram_bytes, report.ram_limit_bytes, "RAM"),
-    )
-    over = [f"{units.byte_size(most)} of {name}" for need, most, name in needs if most is not None and need > most]
+    over = [
+        f"{units.byte_size(most)} of {fit.MEMORIES[memory]}{' left' if fit.room_text(report, memory) else ''}"
+        for memory, most in fit.exceeded(report).items()
+    ]
     over += [f"no kernel for {unsupported_names(report)}"] if report.unsupported else []
     return f"the target has {' and '.join(over)}"
+
+
+def fit_facts(report: Report) -> list[Fact]:
+    """The verdict, after what the limits leave out."""
+    rooms = "; ".join(filter(None, (fit.room_text(report, memory) for memory in report.rooms)))
+    facts = [Fact("Limits", rooms)] if rooms else []
+    if (verdict := fit_word(report)) == units.DASH:
+        return facts
+    if report.fits is False:
+        lacks = [f"too little {fit.MEMORIES[memory]}" for memory in fit.exceeded(report)]
+        lacks += [f"no kernel for {unsupported_names(report)}"] if report.unsupported else []
+        verdict += f", it does not fit {report.hardware}" + (f": {', '.join(lacks)}" if lacks else "")
+    elif report.fits is None:
+        verdict += f": {fit.tight_text(report)}" if verdict == fit.TIGHT else ", for the reasons above"
+    return [*facts, Fact("Fits", verdict, alarming=not report.fits)]
 
 
 def _need(report: Report, need: int, limit: int | None, memory: str) -> str:
@@ -137,7 +150,9 @@ def limit_text(report: Report, need: int, limit: int) -> str:
 def fit_word(report: Report) -> str:
     if report.fits is not None:
         return "yes" if report.fits else "NO"
-    return units.DASH if report.flash_limit_bytes is None and report.ram_limit_bytes is None else "unsure"
+    if report.tight and not (report.doubts or report.uncounted):
+        return fit.TIGHT
+    return "unsure" if any(fit.limits(report)) else units.DASH
 
 
 def doubt_text(doubt: Doubt) -> str:
@@ -220,4 +235,6 @@ def cautions(report: Report) -> list[str]:
         found += [f"{report.model}: spikes are {fact.text}" for fact in data_facts(report)]
     if report.fits is False:
         found.append(f"{report.model} does not fit {report.hardware}: {memory_text(report)}")
+    elif report.tight:
+        found.append(f"{report.model} is tight on {report.hardware}: {fit.tight_text(report)}")
     return found + [f"{report.model} on {report.hardware}: {text}" for text in report.cautions]

@@ -87,9 +87,7 @@ def _facts(report: Report) -> list[Fact]:
     cycles = "" if totals.cycles is None else f" (arithmetic alone: {units.plural(totals.cycles, 'cycle')})"
     costs = [Fact("Precision", headline.dtype_text(report)), Fact("Energy", energy), Fact("Latency", latency + cycles)]
     facts = [*model_facts(report, costs), Fact("Memory", headline.memory_text(report))]
-    if (verdict := headline.fit_word(report)) != units.DASH:
-        reason = {False: f", it does not fit {report.hardware}", None: ", for the reasons above", True: ""}[report.fits]
-        facts.append(Fact("Fits", verdict + reason, alarming=not report.fits))
+    facts += headline.fit_facts(report)
     facts += firmware_facts.facts(report) + decision_facts.facts(report)
     return facts + [Fact("Caution", text, alarming=True) for text in report.cautions]
 

@@ -1,0 +1,29 @@
+"""What a target offers one model: its memories, and what its runtime takes of them."""
+
+from energy_profiler.cost.models.simulated import SimulatedProcessor
+from energy_profiler.cost.target import Hardware
+from energy_profiler.ir.program import Program
+from energy_profiler.passes.fuse import Kernel
+from energy_profiler.report.fit import Capacity, Sizes
+
+# Assumed. The interpreter's object, its resolver and the kernels' stack lie outside the arena.
+_TFLM_RAM_BYTES = 4096
+# Assumed. Another release may plan a file a little differently, and a converter may write another file.
+_FILE_ERROR, _DESIGN_ERROR = 0.03, 0.1
+
+
+def capacity_for(hardware: Hardware, kernels: list[Kernel], program: Program | None) -> Capacity:
+    ram, error = hardware.runtime_ram_bytes, hardware.ram_error
+    if program:
+        ram = _TFLM_RAM_BYTES if ram is None else ram
+        error = (_DESIGN_ERROR if program.is_derived else _FILE_ERROR) if error is None else error
+    runtime = Sizes(hardware.runtime_flash_bytes or 0, ram or 0)
+    return Capacity(
+        hardware.flash_bytes,
+        hardware.ram_bytes,
+        hardware.bank_bytes,
+        runtime,
+        hardware.model.layer_bytes(kernels) if isinstance(hardware.model, SimulatedProcessor) else Sizes(),
+        error or 0.0,
+        weights_in_ram=not hardware.flash_bytes and hardware.device_class in ("application", "desktop", "gpu"),
+    )

@@ -1,0 +1,131 @@
+"""Whether a model runs in a target's memories, beside its runtime and the user's own code."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from energy_profiler.common import units
+from energy_profiler.common.quantities import parse_quantity
+from energy_profiler.errors import ProfileError, suggest
+from energy_profiler.report import Report, Room
+
+MEMORIES = {"flash": "flash", "ram": "RAM"}  # each as a metric, and in a sentence
+TIGHT = "tight"  # what check accepts a tight fit by
+_RUNTIME_ERROR = 0.25  # assumed: its share varies with its version and the compiler's options
+
+Reserve = Mapping[str, str | int] | Sequence[str] | str | None
+
+
+class Sizes(Struct, frozen=True):
+    """In bytes."""
+
+    flash: int = 0
+    ram: int = 0
+
+    def __add__(self, other: "Sizes") -> "Sizes":
+        return Sizes(self.flash + other.flash, self.ram + other.ram)
+
+
+NOTHING = Sizes()
+
+
+class Capacity(Struct, frozen=True):
+    """What a target offers one model. A size that it does not state is None."""
+
+    flash: int | None
+    ram: int | None
+    bank: int | None = None  # the largest stretch of RAM, if the activations must lie in one
+    runtime: Sizes = NOTHING
+    for_model: Sizes = NOTHING  # what it also takes for this model, which is counted and not guessed
+    ram_error: float = 0.0  # of peak RAM, as a share
+    weights_in_ram: bool = False
+
+
+def parse_reserve(given: Reserve) -> Sizes:
+    """``ram=64KiB``, several of those, or a mapping. The last word on a memory wins."""
+    if isinstance(given, Mapping):
+        given = [f"{memory}={size}" for memory, size in given.items()]
+    sizes = {}
+    for text in given if isinstance(given, list | tuple) else () if given is None else [given]:
+        memory, equals, size = str(text).partition("=")
+        if not equals or (memory := memory.strip().lower()) not in MEMORIES:
+            hint = suggest(memory, MEMORIES) if equals else ""
+            raise ProfileError(f"cannot read the reserve {text!r}; {hint}write it as in ram=64KiB or flash=100KiB")
+        try:
+            sizes[memory] = 0 if size.strip() == "0" else round(parse_quantity(size, "byte"))
+        except ProfileError as error:
+            raise ProfileError(f"the reserve of {memory}: {error}") from None
+    return Sizes(**sizes)
+
+
+def with_verdict(report: Report, capacity: Capacity, reserve: Sizes) -> Report:
+    """Each limit is what is left for the model. A yes needs a sure count, and room for that count's error."""
+    totals, runtime, flash, ram = report.totals, capacity.runtime, capacity.flash, capacity.ram
+    if capacity.weights_in_ram and ram:
+        note = "RAM stands in for flash here, and the limit on activations is what the weights leave of it."
+        report = replace(report, assumptions=[*report.assumptions, note])
+        flash, ram = ram, max(ram - totals.flash_bytes - reserve.flash, 0)
+    rooms, taken = {}, runtime + capacity.for_model
+    if flash is not None:
+        error = round(_RUNTIME_ERROR * (runtime.flash + report.code_bytes))
+        rooms["flash"] = Room(flash, None, taken.flash, reserve.flash, error)
+    if ram is not None:
+        bank = capacity.bank if capacity.bank and capacity.bank < ram else None
+        error = round(capacity.ram_error * totals.peak_ram_bytes + _RUNTIME_ERROR * runtime.ram)
+        rooms["ram"] = Room(ram, bank, taken.ram, reserve.ram, error)
+    left = {memory: room.left_bytes for memory, room in rooms.items()}
+    report = replace(report, rooms=rooms, flash_limit_bytes=left.get("flash"), ram_limit_bytes=left.get("ram"))
+    spare = {memory: limit - need for memory, need, limit in limits(report)}
+    over = tuple(memory for memory in rooms if spare[memory] < 0)
+    tight = tuple(memory for memory, room in rooms.items() if 0 <= spare[memory] < room.error_bytes)
+    is_sure = bool(rooms) and not (tight or report.doubts or report.uncounted)
+    return replace(report, fits=False if over or report.unsupported else is_sure or None, over=over, tight=tight)
+
+
+def limits(report: Report) -> Iterator[tuple[str, int, int]]:
+    """Each memory that has a limit, with the model's need and that limit."""
+    if report.flash_limit_bytes is not None:
+        yield "flash", report.totals.flash_bytes + report.code_bytes, report.flash_limit_bytes
+    if report.ram_limit_bytes is not None:
+        yield "ram", report.totals.peak_ram_bytes, report.ram_limit_bytes
+
+
+def limits_on_totals(report: Report) -> dict[str, int]:
+    """The same for ``totals``, whose flash leaves out the interpreter's code."""
+    return {memory: max(limit - report.code_bytes * (memory == "flash"), 0) for memory, _, limit in limits(report)}
+
+
+def exceeded(report: Report) -> dict[str, int]:
+    """The limits that are passed. Unlike ``over``, it also serves a report of release 0.1.1."""
+    return {memory: limit for memory, need, limit in limits(report) if need > limit}
+
+
+def weights_have_no_room(report: Report) -> bool:
+    """On a board without flash. Activations that do not fit by themselves are simply over."""
+    if report.flash_limit_bytes is not None or report.ram_limit_bytes is None:
+        return False
+    return 0 <= report.ram_limit_bytes - report.totals.peak_ram_bytes < report.totals.flash_bytes
+
+
+def room_text(report: Report, memory: str, with_code: bool = False) -> str:
+    """How a limit follows from the memory's size. Empty if it is that size."""
+    code = report.code_bytes if with_code and memory == "flash" else 0
+    if not (room := report.rooms.get(memory)) or room.left_bytes - code == room.size_bytes:
+        return ""
+    size = units.byte_size
+    text = f"{size(room.size_bytes)} of {MEMORIES[memory]}"
+    if room.bank_bytes:
+        text = f"the largest bank, {size(room.bank_bytes)} of the {text}"
+    taken = ((room.runtime_bytes + code, "for the runtime"), (room.reserved_bytes, "reserved"))
+    less = " and ".join(f"{size(amount)} {why}" for amount, why in taken if amount)
+    return f"{text}, less {less}" if less else text
+
+
+def tight_text(report: Report) -> str:
+    return "; ".join(
+        f"{units.byte_size(limit - need)} of {MEMORIES[memory]} is spare, and the estimate may be out by "
+        f"{units.byte_size(report.rooms[memory].error_bytes)}"
+        for memory, need, limit in limits(report)
+        if memory in report.tight
+    )
