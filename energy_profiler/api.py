@@ -18,14 +18,12 @@ from energy_profiler.lowering.custom import Rules, UserRule
 from energy_profiler.passes import deploy
 from energy_profiler.passes.dtypes import network_dtypes
 from energy_profiler.passes.what_if import Changes, apply
-from energy_profiler.readers import is_library, open_model
+from energy_profiler.readers import open_model
 from energy_profiler.readers.declared import trace_graph
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
 from energy_profiler.report import Report
 from energy_profiler.report.fit import Reserve, parse_reserve
 from energy_profiler.spec import HardwareSpec, Spec
-
-_UNTRAINED = "A model that is built by name has untrained weights, and a trained one has other zeros."
 
 
 def profile(
@@ -167,10 +165,9 @@ def _record(name: str, opened: OpenedModule | OpenedGraph, spec: Spec, shows_pro
             "look for a layer that calls itself, or raise the limit with sys.setrecursionlimit"
         ) from None
     if isinstance(opened, OpenedModule):
-        untrained = (_UNTRAINED,) if traced.data and is_library(name) else ()
         graph = replace(
             traced.graph,
-            assumptions=opened.assumptions + untrained + traced.graph.assumptions,
+            assumptions=opened.assumptions + traced.graph.assumptions,
             doubts=opened.doubts
             + (opened.input_doubts if spec.inputs is spec.data is None else ())
             + traced.graph.doubts,

@@ -165,6 +165,12 @@ def test_samples_take_the_shape_of_the_input(shape, batch):
     assert ep.profile(model, shape, data=data).totals.effective_macs == pytest.approx(expected)
 
 
+def test_a_whole_mean_is_exact_however_many_steps_it_is_summed_over():
+    data = torch.zeros(3, 30, 8)
+    data[0, :, 0] = 1.5
+    assert ep.profile(Spiking(), data=data).totals.effective_accumulates == 50
+
+
 def test_bool_samples_are_spikes_and_floats_never_are():
     spikes, model = sparse(5, 8) > 0, Product(F.linear, torch.ones(3, 8))
     expected = 3 * spikes.sum().item() / 5

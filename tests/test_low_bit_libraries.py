@@ -207,6 +207,14 @@ def test_torchao(config, weight_bits, input_bits, scale_bytes):
     assert scale_bytes <= totals.flash_bytes - totals.size_bytes <= 2 * scale_bytes  # zero points may be read too
 
 
+def test_a_packed_table_stays_packed():
+    quantization = pytest.importorskip("torchao.quantization")
+    model = nn.Sequential(nn.Embedding(256, 256))
+    config = quantization.IntxWeightOnlyConfig(torch.int4, quantization.PerGroup(32))
+    quantization.quantize_(model, config, lambda layer, _: isinstance(layer, nn.Embedding))
+    assert whole(model, (1, 4)).totals.flash_bytes == SQUARE // 2 + SQUARE // 32 * 5
+
+
 def test_pytorchs_own_int4_kernel():
     class Packed(nn.Module):
         def __init__(self):

@@ -251,7 +251,7 @@ class _Pass:
             with (
                 layers.following(self._rules, tracker),
                 recorder,
-                AddressWatch() if self._with_values else nullcontext(),
+                AddressWatch() if self._with_values and not recorder.observer else nullcontext(),
             ):
                 if snapshot:
                     evaluation_mode(layers.modules)

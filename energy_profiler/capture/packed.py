@@ -115,6 +115,9 @@ class PackedWeights:
 
     def _give(self, position: int, weight: Value, scales: list[Value]) -> None:
         node = self._builder.nodes[position]
+        if node.op.kind == "gather" and node.inputs[0].role < ACTIVATION and node.inputs[0].shape == weight.shape:
+            self._builder.nodes[position] = replace(node, inputs=(weight, *node.inputs[1:]))
+            self._builder.hold(node.layer, tuple(scales))  # a lookup reads only a few of them
         if type(op := node.op) is not Contract or op.kind == "recurrent":
             return
         data, read = node.inputs[:2]

@@ -155,7 +155,7 @@ class Recorder(private.DispatchMode):
 
         reads_values = call.reads_values or (op.name == "index" and _has_mask(tracks[1:]))
         if self.with_values or (has_data and (reads_values or op.is_view or _small(tracks, role)) and not op.is_fill):
-            if not (reads_values or op.is_view) and (self.with_values or _may_grow(tracks)):
+            if not (reads_values or op.is_view or self.observer) and (self.with_values or _may_grow(tracks)):
                 self._check_size(call, args, kwargs, key)
             start = len(self._builder.nodes)
             result = self._compute(call, args, kwargs, values, named, role)

@@ -1,6 +1,7 @@
 """What each layer of a Graph costs on one target."""
 
 from collections import defaultdict
+from fractions import Fraction
 from math import fsum
 from typing import Any
 
@@ -111,15 +112,16 @@ def _layer(name: str, info: LayerInfo, load: Load, live_bytes: int, flash_bytes:
 
 def _on_data(layer: Layer, dense: Load, hardware: Hardware) -> Layer:
     """With its effective terms, and priced by them where spikes feed it. Its other counts stay in full."""
-    effective, load = dict.fromkeys(EFFECTIVE.values(), 0.0), replace(dense, work=[], counts={})
+    effective, load = dict.fromkeys(EFFECTIVE.values(), Fraction()), replace(dense, work=[], counts={})
     for node, unit, times in dense.work:
         for kind, field in EFFECTIVE.items():
-            effective[field] += getattr(unit, kind) * count.effective_times(node, times)
+            effective[field] += getattr(unit, kind) * count.effective_times(node, int(times))
         paid = count.priced_work(node)[1]
         load.work.append((node, unit, paid))
         for field, number in in_full(unit).items():
             load.counts[field] = load.counts.get(field, 0) + number * paid
-    return replace(layer, **effective, **(asdict(hardware.model.price(load, hardware)) if dense.work else {}))
+    means = {field: float(mean) for field, mean in effective.items()}
+    return replace(layer, **means, **(asdict(hardware.model.price(load, hardware)) if dense.work else {}))
 
 
 def _totals(layers: list[Layer], nothing: Layer, peak_ram_bytes: int) -> Totals:

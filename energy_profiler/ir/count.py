@@ -1,5 +1,7 @@
 """The arithmetic of each node, and the dtypes that it is done in."""
 
+from fractions import Fraction
+
 from msgspec.structs import replace
 
 from energy_profiler.ir.dtypes import DTYPES, QUANTISED, DType
@@ -23,10 +25,10 @@ def unit_work(node: Node) -> tuple[Work, int]:
     return op.work, node.repeats
 
 
-def effective_times(node: Node, times: float) -> float:
+def effective_times(node: Node, times: int) -> Fraction:
     """Of the ``times`` that the node does its work, those at which no operand was zero."""
     share = node.op.effective if type(node.op) is Contract else None
-    return times * share[0] / share[1] if share else times
+    return times * Fraction(*share or (1,))
 
 
 def is_fed_by_spikes(node: Node) -> bool:
@@ -41,7 +43,7 @@ def is_fed_by_spikes(node: Node) -> bool:
 def priced_work(node: Node) -> tuple[Work, float]:
     """Like ``unit_work``, less the terms whose neurons did not fire."""
     unit, times = unit_work(node)
-    return unit, effective_times(node, times) if unit.accumulate_terms and is_fed_by_spikes(node) else times
+    return unit, float(effective_times(node, times)) if unit.accumulate_terms and is_fed_by_spikes(node) else times
 
 
 def work(node: Node) -> Work:
