@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 
 import energy_profiler as ep
 from energy_profiler.cli.streams import progress
+from energy_profiler.cost.models.board import MeasuredBoard
+from energy_profiler.hardware import load_hardware
 from energy_profiler.jobs.calibrate import host, job
 from energy_profiler.jobs.calibrate.measurements import read_measurements
 from energy_profiler.render.backends import markdown
@@ -26,7 +28,7 @@ mobilenet_v3_large mnasnet1_0 efficientnet_b0 regnet_y_400mf convnext_tiny vit_b
 
 
 def shipped(table):
-    rows = read_measurements(table)
+    rows = [row for row in read_measurements(table) if isinstance(load_hardware(row.target).model, MeasuredBoard)]
     fits = job.fit_folder(rows, job.trace_all(rows, False, progress), ROOT / "hardware_profiles")
     print(markdown.write([calibration_layout.errors_table(fits)]))
     for name in ("latency", "baseline", "energy"):

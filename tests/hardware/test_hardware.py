@@ -224,9 +224,10 @@ def test_unreadable_files(write, tmp_path):
 
 def test_documented_profiles_load(write):
     page = (ROOT / "docs" / "hardware.md").read_text("utf-8")
-    chip, board = (load_hardware(write(text)) for text in re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
+    chip, like, board = (load_hardware(write(text)) for text in re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
     assert chip.model.energy_j["float32"]["add"] == close(0.5e-12)
     assert board.model.cycle_s == close(1 / 80e6)
+    assert like.model.seconds.operator == close(2 * load_hardware("stm32h747").model.seconds.operator)
 
 
 def test_loading_a_profile_does_not_import_torch():

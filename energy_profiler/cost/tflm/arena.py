@@ -4,6 +4,8 @@ Persistent records fill the arena from its end, the tail. Its start, the head, f
 preparing each operator and of planning, and then the tensors.
 """
 
+from functools import lru_cache
+
 from msgspec import Struct
 
 from energy_profiler.cost.tflm.persistent import prepared_bytes, record_bytes
@@ -35,6 +37,7 @@ class Arena(Struct, frozen=True):
     live_bytes: dict[str, int]  # by layer: the tail, with the buffers that are in use
 
 
+@lru_cache(maxsize=8)  # many targets share a library
 def plan_arena(program: Program, library: str) -> Arena:
     operators = list(program.all_operators())
     scratch = {id(op): scratch_bytes(op, library) for op in operators}

@@ -291,7 +291,7 @@ def _pool(converter: Converter, node: Node) -> None:
     # PyTorch pads both sides alike.
     overhangs = any((n - 1) * s + k > size for n, s, k, size in zip(outputs, stride, kernel, sizes, strict=True))
     padding = tuple(((k - 1) // 2,) * 2 for k in kernel) if turned and overhangs and kernel[0] > 2 else ()
-    data, options = _window(converter, data, shape, kernel, stride, (1, 1), padding)  # type: ignore[arg-type]
+    data, options = _window(converter, data, shape, kernel, stride, (1, 1), padding)
     name = "MAX_POOL_2D" if op.work.compare else "AVERAGE_POOL_2D"
     return converter.hold(result, converter.emit(name, [data], shape, **options), turned)
 
