@@ -67,7 +67,7 @@ DTYPES: dict[str, DType] = {
     str(dtype): dtype
     for dtype in (
         *(DType(f"complex{bits}", bits, "complex") for bits in (64, 128)),
-        *(DType(f"float{bits}", bits, "float") for bits in (8, 16, 32, 64)),
+        *(DType(f"float{bits}", bits, "float") for bits in (4, 6, 8, 16, 32, 64)),
         DType("bfloat16", 16, "float"),
         *(DType(f"int{bits}", bits, "int") for bits in (*range(1, 33), 64)),  # evenly spaced values
         DType("bool", 8, "bool"),

@@ -170,16 +170,41 @@ def matrix_chain(builder: Builder, matrices: Sequence[Value]) -> Value:
 
 def attention(builder: Builder, query: Value, key: Value, value: Value, mask: Value | None, causal: bool) -> Value:
     """Scaled dot-product attention, dense even when masked. Several query heads may share a key head."""
+    return attended(builder, attention_weights(builder, query, key, mask, causal), value)
+
+
+def attention_weights(builder: Builder, query: Value, key: Value, mask: Value | None, causal: bool) -> Value:
     batch = broadcast(query.shape[:-2], key.shape[:-2])
     queries, keys = query.shape[-2], key.shape[-2]
     op = Contract("matmul", prod(batch), queries, keys, query.shape[-1])
     scores = apply(builder, "mul", builder.emit(op, (query, key), (*batch, queries, keys), query.dtype))
     if mask or causal:
         scores = apply(builder, "add", scores, mask)
-    weights = reductions.softmax(builder, scores, keys)
-    batch = broadcast(batch, value.shape[:-2])
+    return reductions.softmax(builder, scores, keys)
+
+
+def attended(builder: Builder, weights: Value, value: Value) -> Value:
+    batch, (queries, keys) = broadcast(weights.shape[:-2], value.shape[:-2]), weights.shape[-2:]
     op = Contract("matmul", prod(batch), queries, value.shape[-1], keys)
-    return builder.emit(op, (weights, value), (*batch, queries, value.shape[-1]), query.dtype)
+    return builder.emit(op, (weights, value), (*batch, queries, value.shape[-1]), weights.dtype)
+
+
+def experts(builder: Builder, data: Value, weights: Value, biases: Value | None, choices: Shape) -> Value:
+    """Each of ``choices`` meets one (outputs, inputs) matrix of ``weights``. At worst, no two meet the same."""
+    count, cols, depth = weights.shape
+    rows = prod(choices)
+    read = [builder.view(one, (min(count, rows), *one.shape[1:]), SELECT) for one in (weights, biases) if one]
+    op = Contract("matmul", 1, rows, cols, depth, None, 1 if biases else 0, summed_axes=(-1, -1))
+    return _contract(builder, op, (data, *read), (*choices, cols), data.dtype)
+
+
+def deformed_patches(
+    builder: Builder, data: Value, offsets: Value, mask: Value | None, kernel: Shape, sizes: Shape
+) -> Value:
+    """What a deformable convolution multiplies: each tap is interpolated, and perhaps weighted."""
+    shape = (data.shape[0], data.shape[1] * prod(kernel), *sizes)
+    patches = reductions.resample(builder, (data, offsets), shape, taps=2 ** len(kernel))
+    return apply(builder, "mul", patches, mask) if mask else patches
 
 
 def recurrent(

@@ -1,9 +1,10 @@
 """What each elementwise function costs for one element."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from energy_profiler.ir.builder import Builder
-from energy_profiler.ir.graph import ACTIVATION, Map, Shape, Value
+from energy_profiler.ir.builder import SELECT, Builder
+from energy_profiler.ir.graph import ACTIVATION, Map, Move, Shape, Value
 from energy_profiler.ir.work import Work
 
 FREE = Work()
@@ -82,6 +83,13 @@ def _is_complex(operand: Any) -> bool:
 def apply(builder: Builder, kind: str, source: Value, *others: Any) -> Value:
     """An elementwise function whose result is shaped like its first operand."""
     return elementwise(builder, kind, source.shape, source.dtype, source, *others)
+
+
+def rotate(builder: Builder, source: Value, tables: Sequence[Value], width: int) -> Value:
+    """A rotary embedding: x · cos + x' · sin for the first ``width`` of each row, where x' is x's partner."""
+    part = source if width == source.shape[-1] else builder.view(source, (*source.shape[:-1], width), SELECT)
+    turned = builder.emit(Map("rotate", MUL * 2 + ADD), (part, *tables), part.shape, part.dtype)
+    return turned if part is source else builder.emit(Move("update"), (source, turned), source.shape, source.dtype)
 
 
 def noise(builder: Builder, shape: Shape, dtype: str, inputs: tuple[Value, ...] = (), kind: str = "random") -> Value:

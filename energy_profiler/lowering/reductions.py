@@ -150,6 +150,22 @@ def selection(elements: int, kept: int) -> Work:
     return COMPARE * (elements * ceil(log2(max(kept, 2))))
 
 
+def suppression(boxes: int) -> Work:
+    """Non-maximum suppression: sort, then at worst one intersection over union for each pair of boxes."""
+    return selection(boxes, boxes) + Work(mul=1, add=4, compare=7, special=1) * (boxes * (boxes - 1) // 2)
+
+
+def roi_align(builder: Builder, source: Value, boxes: Value, shape: Shape, samples: int) -> Value:
+    if samples <= 0:
+        builder.assume("RoI align picks its samples from the size of each box; 2 × 2 a bin are counted.")
+    return resample(builder, (source, boxes), shape, 4 * (samples if samples > 0 else 2) ** 2)
+
+
+def roi_pool(builder: Builder, function: str, source: Value, boxes: Value, shape: Shape) -> Value:
+    builder.assume("RoI pooling's bins grow with each box; 2 × 2 elements a bin are counted.")
+    return reduce(builder, function, builder.emit(Move("gather"), (source, boxes), (*shape, 4), source.dtype), shape)
+
+
 def fourier(elements: int, length: int, real: bool) -> Work:
     """Radix-2 transforms of ``length``: 2 multiplications and 3 additions an element and stage."""
     return Work(mul=2, add=3) * (elements * ceil(log2(max(length, 1))) // (2 if real else 1))

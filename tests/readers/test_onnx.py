@@ -175,7 +175,9 @@ def test_work_without_a_rule_is_listed(profile):
     constants = {"w": ones(8, 4)}
     report = profile(model_of(nodes, (2, 8), constants, noted=[info("m", (3, 8))]))
     assert ([(one.op, one.layer) for one in report.uncounted], report.totals.macs) == ([("own::Mystery", "odd")], 96)
-    assert [one.layer for one in profile(model_of(nodes, (2, 8), constants)).uncounted] == ["odd", "after"]
+    report = profile(model_of(nodes, (2, 8), constants))
+    assert ([one.layer for one in report.uncounted], report.totals.flash_bytes) == (["odd"], 4 * 32)
+    assert any("own::Mystery in 'odd'" in note and "1 operator." in note for note in report.assumptions)
 
     body = helper.make_graph(
         [node("MatMul", "x,w", "step")], "body", [info("i"), info("go")], [info("go"), info("step")]

@@ -8,7 +8,7 @@ from typing import Any
 from energy_profiler.ir.builder import SELECT, Builder, tensor
 from energy_profiler.ir.graph import LITERAL, Contract, Map, Move, Unknown, Value
 from energy_profiler.ir.work import Work
-from energy_profiler.lowering import contractions, reductions, table
+from energy_profiler.lowering import contractions, table
 from energy_profiler.lowering.aten.pointwise import function
 from energy_profiler.lowering.aten.rule import Packed, Results, Rule, per_axis, values_in, window_of
 from energy_profiler.lowering.elementwise import apply
@@ -247,11 +247,8 @@ def _deformable_conv(
     stride_h: int, stride_w: int, pad_h: int, pad_w: int, dilation_h: int, dilation_w: int,
     groups: int, offset_groups: int, use_mask: bool,
 ) -> Value:  # fmt: skip
-    batch, _, height, width = out[0].shape
-    shape = (batch, data.shape[1] * prod(weight.shape[2:]), height, width)
-    patches = reductions.resample(builder, (data, offset), shape, taps=4)
-    if use_mask:
-        patches = apply(builder, "mul", patches, mask)
+    weighting = mask if use_mask else None
+    patches = contractions.deformed_patches(builder, data, offset, weighting, weight.shape[2:], out[0].shape[2:])
     return _conv(
         builder, out, patches, weight, bias, (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w), groups
     )

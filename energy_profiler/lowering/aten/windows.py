@@ -4,7 +4,7 @@ from math import ceil, log2, prod
 from typing import Any
 
 from energy_profiler.ir.builder import SELECT, Builder
-from energy_profiler.ir.graph import Move, Reduce, Value
+from energy_profiler.ir.graph import Reduce, Value
 from energy_profiler.ir.work import Work
 from energy_profiler.lowering import reductions, table
 from energy_profiler.lowering.aten.rule import Results, Rule, axis_length, per_axis, values_in
@@ -174,16 +174,12 @@ def _roi_align(
     builder: Builder, out: Results, source: Value, boxes: Value,
     scale: float, height: int, width: int, samples: int, aligned: bool = False,
 ) -> Value:  # fmt: skip
-    if samples <= 0:
-        builder.assume("RoI align picks its samples from the size of each box; 2 × 2 a bin are counted.")
-    return reductions.resample(builder, (source, boxes), out[0].shape, 4 * (samples if samples > 0 else 2) ** 2)
+    return reductions.roi_align(builder, source, boxes, out[0].shape, samples)
 
 
 def _roi_pool(function: str) -> Rule:
     def rule(builder: Builder, out: Results, source: Value, boxes: Value, *_: Any, **__: Any) -> Value:
-        builder.assume("RoI pooling's bins grow with each box; 2 × 2 elements a bin are counted.")
-        bins = builder.emit(Move("gather"), (source, boxes), (*out[0].shape, 4), out[0].dtype)
-        return reductions.reduce(builder, function, bins, out[0].shape)
+        return reductions.roi_pool(builder, function, source, boxes, out[0].shape)
 
     return rule
 
@@ -193,10 +189,7 @@ def _whole(builder: Builder, out: Results, kind: str, work: Work, *arguments: An
 
 
 def _non_max_suppression(builder: Builder, out: Results, boxes: Value, scores: Value, *_: Any, **__: Any) -> Results:
-    """Sort, then at worst one intersection over union for each pair of boxes."""
-    count = scores.elements
-    pairs = Work(mul=1, add=4, compare=7, special=1) * (count * (count - 1) // 2)
-    return _whole(builder, out, "sort", reductions.selection(count, count) + pairs, boxes, scores)
+    return _whole(builder, out, "sort", reductions.suppression(scores.elements), boxes, scores)
 
 
 def _sort(builder: Builder, out: Results, source: Value, *args: Any, dim: int = -1, **_: Any) -> Results:

@@ -6,9 +6,12 @@ from typing import Any
 from msgspec import Struct
 
 from energy_profiler.ir.builder import Builder, tensor
-from energy_profiler.ir.graph import ACTIVATION, LITERAL, PARAMETER, Shape, Value
+from energy_profiler.ir.graph import ACTIVATION, LITERAL, PARAMETER, Move, Shape, Value
 from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers, Unresolved
 from energy_profiler.lowering.shapes import Mismatch, index_in
+
+Sequences = dict[Value, tuple[Value, ...]]  # the members that a value stands for
+Scales = dict[int, tuple[Value, ...]]  # what is stored beside a weight, by the weight's identity
 
 
 class Call(Struct):
@@ -19,6 +22,9 @@ class Call(Struct):
     opset: int
     known: dict[Value, Numbers]  # the numbers of small constants
     accumulators: set[Value]  # integer products that are still to be rescaled
+    unclaimed: dict[Value, list[Value]]  # for a constant, the parameters in it that no layer has yet
+    sequences: Sequences
+    scales: Scales
 
     def __getitem__(self, position: int) -> Value:
         value = self.optional(position)
@@ -59,6 +65,9 @@ class Call(Struct):
 
     def literal(self, shape: Shape, dtype: str, numbers: Iterable[Any], role: int = LITERAL) -> Value:
         return self.computed(tensor(shape, dtype, role), (), lambda: numbers)
+
+    def gather(self, table: Value, indices: Value, shape: Shape, dtype: str) -> Value:
+        return self.builder.emit(Move("gather"), (table, indices), shape, dtype)
 
     def computed(self, result: Value, sources: Sequence[Value], compute: Callable[..., Iterable[Any]]) -> Value:
         """Give a small constant its numbers, if those of its sources are known."""

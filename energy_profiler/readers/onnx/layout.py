@@ -12,7 +12,7 @@ from energy_profiler.lowering.constants import join, pick, spread, take
 from energy_profiler.lowering.elementwise import apply, elementwise, noise
 from energy_profiler.lowering.shapes import index_in, require, resized
 from energy_profiler.readers.onnx.call import Call, Rule
-from energy_profiler.readers.onnx.tensors import DTYPES
+from energy_profiler.readers.onnx.tensors import DTYPES, NARROW
 
 
 def _shape(call: Call) -> Value:
@@ -73,7 +73,7 @@ def _transpose(call: Call) -> Value:
     return call.computed(result, [source], lambda numbers: pick(numbers, source.shape, {}, order))
 
 
-def _selected(call: Call, index: dict[int, int | slice]) -> Value:
+def selected(call: Call, index: dict[int, int | slice]) -> Value:
     source = call[0]
     shape, kept = shapes.sliced(
         source.shape, [index.get(axis, slice(None)) for axis in range(max(index, default=-1) + 1)]
@@ -87,7 +87,7 @@ def _slice(call: Call) -> Value:
     shape, starts, ends = call[0].shape, call.integers(1, "starts"), call.integers(2, "ends")
     axes, steps = call.integers(3, "axes") or range(len(starts)), call.integers(4) or [1] * len(starts)
     spans = zip((index_in(len(shape), axis) for axis in axes), starts, ends, steps, strict=True)
-    return _selected(call, {axis: slice(max(start, -shape[axis]), end, step) for axis, start, end, step in spans})
+    return selected(call, {axis: slice(max(start, -shape[axis]), end, step) for axis, start, end, step in spans})
 
 
 def _split(call: Call) -> list[Value]:
@@ -95,7 +95,7 @@ def _split(call: Call) -> list[Value]:
     even = -(-shape[axis] // call.results)
     sizes = call.integers(1, "split") or [min(even, shape[axis] - part * even) for part in range(call.results)]
     require(sum(sizes) == shape[axis] and min(sizes) >= 0)
-    return [_selected(call, {axis: slice(*span)}) for span in pairwise(accumulate(sizes, initial=0))]
+    return [selected(call, {axis: slice(*span)}) for span in pairwise(accumulate(sizes, initial=0))]
 
 
 def _expand(call: Call) -> Value:
@@ -143,8 +143,8 @@ def _gather(call: Call) -> Value:
     source, indices, axis = call[0], call[1], call.axis(0)
     shape = resized(source.shape, axis, *indices.shape)
     if indices in call.known and not indices.shape:
-        return _selected(call, {axis: call.known[indices][0]})
-    result = call.builder.emit(Move("gather"), (source, indices), shape, source.dtype)
+        return selected(call, {axis: call.known[indices][0]})
+    result = call.gather(source, indices, shape, source.dtype)
     return call.computed(result, (source, indices), partial(take, source.shape, axis))
 
 
@@ -171,6 +171,10 @@ def _copy(call: Call) -> Value:
     return call.builder.emit(Move("copy"), call.values[:1], call[0].shape, call[0].dtype)
 
 
+def _write_cache(call: Call) -> Value:
+    return call.builder.emit(Move("update"), (call[0], *call.values[:0:-1]), call[0].shape, call[0].dtype)
+
+
 def _one_hot(call: Call) -> Value:
     shape, axis = call[0].shape, call.axis(-1, len(call[0].shape) + 1)
     return call.builder.emit(Move("copy"), (call[0],), (*shape[:axis], *call.integers(1), *shape[axis:]), call[2].dtype)
@@ -184,7 +188,7 @@ def _depth_to_space(call: Call, inverse: bool = False) -> Value:
 def _cast(call: Call) -> Value:
     source, builder = call[0], call.builder
     dtype = call[1].dtype if call.optional(1) else DTYPES[call.get("to")]
-    stored_narrow = LITERAL < source.role < ACTIVATION and source.dtype in ("int8", "int4")
+    stored_narrow = LITERAL < source.role < ACTIVATION and source.dtype in NARROW
     if dtype == source.dtype or stored_narrow or source.storage in call.accumulators or source.role == BLANK:
         result = builder.view(source, source.shape, dtype=dtype)
     else:
@@ -201,7 +205,7 @@ RULES: dict[str, Rule] = table(
     ("Shape", _shape),
     ("Size", lambda call: call.literal((), "int64", [call[0].elements])),
     ("ConstantOfShape", _filled),
-    ("Range", _range),
+    ("Range com.microsoft::Range", _range),
     ("EyeLike", lambda call: tensor(call[0].shape, _dtype(call, call[0].dtype), LITERAL)),
     ("RandomNormal RandomUniform RandomNormalLike RandomUniformLike", _random),
     ("Identity", identity),
@@ -219,11 +223,13 @@ RULES: dict[str, Rule] = table(
     ("Pad", _pad),
     ("Gather", _gather),
     ("GatherElements", _gather_elements),
-    ("GatherND", _gather_nd),
+    ("GatherND com.microsoft::GatherND", _gather_nd),
     ("Scatter ScatterElements ScatterND", _scatter),
-    ("Trilu ReverseSequence", _copy),
+    ("TensorScatter", _write_cache),
+    ("Trilu ReverseSequence com.microsoft::Trilu", _copy),
     ("OneHot", _one_hot),
     ("DepthToSpace", _depth_to_space),
     ("SpaceToDepth", partial(_depth_to_space, inverse=True)),
     ("Cast CastLike", _cast),
+    ("BitCast", lambda call: call.builder.view(call[0], call[0].shape, dtype=DTYPES[call.get("to")])),
 )

@@ -6,7 +6,7 @@ from math import prod
 from energy_profiler.ir.dtypes import FLOATS
 from energy_profiler.lowering import table
 from energy_profiler.readers.onnx.program import Body, Program, Step
-from energy_profiler.readers.onnx.tensors import Stored
+from energy_profiler.readers.onnx.tensors import NARROW, Stored
 
 # The inputs that can be learnt, for operators whose others are statistics, scales, zero points or settings.
 _LEARNT: dict[str, tuple[int, ...]] = table(
@@ -14,12 +14,19 @@ _LEARNT: dict[str, tuple[int, ...]] = table(
     ("QuantizeLinear DequantizeLinear Resize Upsample Pad Clip Dropout", (0,)),
     ("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearAveragePool QLinearGlobalAveragePool", (0,)),
     ("QLinearConv", (0, 3, 8)),
-    ("LSTM", (0, 1, 2, 3, 7)),
+    ("LSTM DynamicQuantizeLSTM", (0, 1, 2, 3, 7)),
     ("GRU RNN", (0, 1, 2, 3)),
     ("QGemm", (0, 3, 6)),
     ("QLinearMatMul QLinearAdd QLinearMul", (0, 3)),
-    ("ConvInteger MatMulInteger", (0, 1)),
-    ("DynamicQuantizeMatMul", (0, 1, 4)),
+    ("ConvInteger MatMulInteger MatMulBnb4", (0, 1)),
+    ("MatMulNBits MatMulBlockQuantizedFp4Weight", (0, 1, 5)),
+    ("QAttention GemmFloat8", (0, 1, 2)),
+    ("QEmbedLayerNormalization", (2, 3, 4, 5, 6)),
+    ("QMoE", (2, 4, 5, 7, 8, 10)),
+    ("GroupQueryAttention", (11, 14, 15)),
+    ("GatherBlockQuantized RotaryEmbedding STFT RoiAlign MaxRoiPool", (0,)),
+    ("DeformConv", (0, 1, 3)),
+    ("DynamicQuantizeMatMul MatMulBlockQuantizedFp8Weight", (0, 1, 4)),
     ("MatMulIntegerToFloat", (0, 1, 6)),
     ("Range OneHot QLinearConcat Shape Size", ()),
 )
@@ -66,7 +73,7 @@ def stored_in(body: Body, program: Program) -> Iterator[Stored]:
 
 
 def is_weight(stored: Stored) -> bool:
-    return prod(stored.shape) > 1 and (stored.dtype in FLOATS or stored.dtype in ("int8", "int4"))
+    return prod(stored.shape) > 1 and (stored.dtype in FLOATS or stored.dtype in NARROW)
 
 
 def _steps(body: Body) -> Iterator[Step]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import reduce
 
+from energy_profiler.ir.builder import SELECT
 from energy_profiler.ir.dtypes import FLOATS
 from energy_profiler.ir.graph import ACTIVATION, Value
 from energy_profiler.lowering import constants, table
@@ -69,9 +70,16 @@ def _biased(kind: str) -> Rule:
     return lambda call: function(call, kind, reduce(lambda data, bias: function(call, "add", data, bias), call.values))
 
 
+def _split_gelu(call: Call) -> Value:
+    whole = function(call, "add", call[0], call[1])
+    left, right = (call.builder.view(whole, (*whole.shape[:-1], whole.shape[-1] // 2), SELECT) for _ in range(2))
+    return function(call, "mul", left, function(call, "gelu", right))
+
+
 _SAME_NAME = (
     "Add Sub Div Pow Neg Abs Sign Floor Ceil Round Sqrt Reciprocal Exp Log Erf Where IsNaN IsInf Relu Elu Sigmoid "
-    "HardSigmoid HardSwish Softplus Softsign Mish Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh"
+    "HardSigmoid HardSwish Softplus Softsign Mish Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh "
+    "Log1p Expm1"
 )
 _OTHER_NAMES = {
     "eq": "Equal",
@@ -89,12 +97,15 @@ _OTHER_NAMES = {
     "silu": "Swish com.microsoft::QuickGelu",
 }
 
+KINDS = table(
+    *((name, name.lower()) for name in _SAME_NAME.split()), *((names, kind) for kind, names in _OTHER_NAMES.items())
+)
+
 RULES: dict[str, Rule] = table(
-    *((name, named(name.lower())) for name in _SAME_NAME.split()),
-    *((names, named(kind)) for kind, names in _OTHER_NAMES.items()),
+    *((name, named(kind)) for name, kind in KINDS.items()),
     ("Mul", _multiply),
     ("Mod", lambda call: function(call, "fmod" if call.get("fmod") else "remainder", *call.values)),
-    ("Sum", _chained("add")),
+    ("Sum com.microsoft::BiasAdd", _chained("add")),
     ("Max", _chained("maximum")),
     ("Min", _chained("minimum")),
     ("Mean", _mean),
@@ -102,4 +113,5 @@ RULES: dict[str, Rule] = table(
     ("Gelu", lambda call: function(call, "gelu_tanh" if call.get("approximate") == "tanh" else "gelu", call[0])),
     ("com.microsoft::Gelu com.microsoft::BiasGelu", _biased("gelu")),
     ("com.microsoft::FastGelu", _biased("gelu_tanh")),
+    ("com.microsoft::BiasSplitGelu", _split_gelu),
 )

@@ -1,17 +1,19 @@
-"""ONNX's convolutions, matrix products, attention and recurrent layers."""
+"""ONNX's convolutions, matrix products and recurrent layers."""
 
 from collections.abc import Callable
 from operator import mul, sub
 
 from energy_profiler.ir.builder import SELECT
 from energy_profiler.ir.graph import ACTIVATION, BLANK, Move, Shape, Value
-from energy_profiler.lowering import contractions, table
+from energy_profiler.lowering import contractions, reductions, table
 from energy_profiler.lowering.constants import Unresolved
 from energy_profiler.lowering.elementwise import apply
 from energy_profiler.lowering.shapes import Window, checked_broadcast, require
 from energy_profiler.readers.onnx import pointwise
 from energy_profiler.readers.onnx.call import Call, Rule
 from energy_profiler.readers.onnx.windows import pads_to_same, per_axis, slide, stated_window
+
+_FUSED = {"Clip": "clamp", "Gelu": "gelu", "FastGelu": "gelu_tanh"}  # beside the functions of one operand
 
 
 def convolution(call: Call, dtype: str | None = None, transposed: bool = False) -> Value:
@@ -41,8 +43,10 @@ def _slide_transposed(call: Call, kernel: Shape) -> tuple[Window, Shape]:
 def matmul(call: Call, dtype: str | None = None) -> Value:
     """MatMul or Gemm, whose alpha and beta fold into a stored weight or bias."""
     left, right, bias = call[0], call[1], call.optional(2)
-    if call.get("transBatchA") or call.get("transBatchB"):
-        raise Unresolved
+    left, right = (
+        call.builder.permute(one, (*range(1, len(one.shape) - 1), 0, -1)) if call.get(f"transBatch{side}") else one
+        for side, one in (("A", left), ("B", right))
+    )
     left = contractions.transpose(call.builder, left) if call.get("transA") else left
     right = contractions.transpose(call.builder, right) if call.get("transB") else right
     require(left.shape[-1] == right.shape[-2:][0])
@@ -53,66 +57,50 @@ def matmul(call: Call, dtype: str | None = None) -> Value:
     return result
 
 
-def _then_activation(first: Callable[[Call], Value]) -> Rule:
+def _then_activation(first: Callable[[Call], Value], activation: str = "") -> Callable[[Call], Value]:
     def rule(call: Call) -> Value:
+        name = call.get("activation", activation)
+        kind = _FUSED.get(name) or pointwise.KINDS.get(name)
+        if name and not kind:
+            raise Unresolved
         result = first(call)
         if residual := call.optional(3):
             result = pointwise.function(call, "add", result, residual)
-        kinds = {"Clip": "clamp", "LeakyRelu": "leaky_relu"}
-        name = call.get("activation")
-        return apply(call.builder, kinds.get(name, name.lower()), result) if name else result
+        return apply(call.builder, kind, result) if kind else result
 
     return rule
 
 
-def _heads(call: Call, value: Value, heads: int) -> Value:
-    """``value`` viewed as batch × heads × positions × width."""
-    if len(value.shape) == 4:
-        return value
-    batch, positions, width = value.shape
-    require(width % heads == 0)
-    return call.builder.permute(call.builder.view(value, (batch, positions, heads, width // heads)), (0, 2, 1, 3))
+fused_convolution = _then_activation(convolution)
 
 
-def _attend(call: Call, operands: list[Value], heads: int, key_heads: int, mask: Value | None, causal: bool) -> Value:
-    query, key, value = map(_heads, [call] * 3, operands, (heads, key_heads, key_heads))
-    require(query.shape[-1] == key.shape[-1] and key.shape[-2] == value.shape[-2])
-    result = contractions.attention(call.builder, query, key, value, mask, causal)
-    if len(operands[0].shape) == 4:
-        return result
-    return call.builder.view(result, (*operands[0].shape[:2], result.shape[1] * result.shape[3]))
+def _deformable(call: Call) -> Value:
+    data, weight, groups = call[0], call[1], int(call.get("group", 1))
+    window, sizes = slide(call, weight.shape[2:])
+    require(data.shape[1] == weight.shape[1] * groups and groups > 0 and weight.shape[0] % groups == 0)
+    patches = contractions.deformed_patches(call.builder, data, call[2], call.optional(4), window.kernel, sizes)
+    shape = (data.shape[0], weight.shape[0], *sizes)
+    return contractions.convolution(
+        call.builder, patches, weight, call.optional(3), shape, data.dtype, window, groups, 1
+    )
 
 
-def _attention(call: Call) -> list[Value]:
-    query, key, value = call[0], call[1], call[2]
-    heads, key_heads = call.get("q_num_heads"), call.get("kv_num_heads")
-    key, value = (_heads(call, one, key_heads) for one in (key, value))
-    if call.optional(4):
-        key, value = (
-            call.builder.emit(
-                Move("concat"), (past, new), (*new.shape[:2], past.shape[2] + new.shape[2], new.shape[3]), new.dtype
-            )
-            for past, new in ((call[4], key), (call[5], value))
+def _distances(call: Call) -> Value:
+    """Between every row of one matrix and every row of another, as |a|² − 2 a·b + |b|²."""
+    builder, left, right = call.builder, call[0], call[1]
+    require(left.shape[1:] == right.shape[1:])
+    result = contractions.linear(builder, left, right, None, (left.shape[0], right.shape[0]), left.dtype)
+    for side in (left, right):
+        result = apply(
+            builder, "add", result, reductions.reduce(builder, "sum", apply(builder, "square", side), side.shape[:1])
         )
-    return [_attend(call, [query, key, value], heads, key_heads, call.optional(3), call.get("is_causal")), key, value]
+    return apply(builder, "sqrt", result) if call.get("metric") == "euclidean" else result
 
 
-def _self_attention(call: Call) -> Value:
-    """One projection gives the queries, keys and values."""
-    data, weight, heads = call[0], call[1], call.get("num_heads")
-    if call.optional(4) or call.get("do_rotary"):
-        raise Unresolved
-    require(data.shape[-1] == weight.shape[0])
-    projected = contractions.matmul(call.builder, data, weight, call.optional(2))
-    widths = call.get("qkv_hidden_sizes") or [weight.shape[1] // 3] * 3
-    parts = [call.builder.view(projected, (*data.shape[:2], width), SELECT) for width in widths]
-    return _attend(call, parts, heads, heads, call.optional(3) or call.optional(5), call.get("unidirectional"))
-
-
-def _recurrent(cell: str) -> Rule:
+def recurrent(cell: str, result_dtype: str | None = None) -> Rule:
     def rule(call: Call) -> list[Value]:
         builder, data, weights, loops = call.builder, call[0], call[1], call[2]
-        directions, _, hidden = loops.shape
+        (directions, _, hidden), dtype = loops.shape, result_dtype or data.dtype
         require(data.shape[-1] == weights.shape[-1] and directions in (1, 2) and hidden)
         kind = "rnn_relu" if cell == "rnn_tanh" and "Relu" in call.get("activations", ()) else cell
         states = [state for state in map(call.optional, (5, 6)) if state and state.role != BLANK]
@@ -124,14 +112,14 @@ def _recurrent(cell: str) -> Rule:
         steps = data.shape[1 if call.get("layout") else 0]
         ways = tuple(
             contractions.recurrent(
-                builder, kind, data, [part(weights), part(loops)], biases, states, shape, data.dtype, steps
+                builder, kind, data, [part(weights), part(loops)], biases, states, shape, dtype, steps
             )
             for _ in range(directions)
         )
         first, second = data.shape[:2]
         batch_first = call.get("layout")
         every = (first, second, directions, hidden) if batch_first else (first, directions, second, hidden)
-        result = builder.emit(Move("concat"), ways, every, data.dtype) if ways[1:] else builder.view(ways[0], every)
+        result = builder.emit(Move("concat"), ways, every, dtype) if ways[1:] else builder.view(ways[0], every)
         last = (first, directions, hidden) if batch_first else (directions, second, hidden)
         return [result, *(builder.view(result, last, SELECT) for _ in range(call.results - 1))]
 
@@ -141,13 +129,14 @@ def _recurrent(cell: str) -> Rule:
 RULES: dict[str, Rule] = table(
     ("Conv", convolution),
     ("ConvTranspose", lambda call: convolution(call, transposed=True)),
-    ("MatMul Gemm com.microsoft::FusedMatMul", matmul),
-    ("com.microsoft::FusedConv", _then_activation(convolution)),
-    ("com.microsoft::FusedGemm", _then_activation(matmul)),
+    ("DeformConv", _deformable),
+    ("MatMul Gemm com.microsoft::FusedMatMul com.microsoft::TransposeMatMul", matmul),
+    ("com.microsoft::FusedConv", fused_convolution),
+    ("com.microsoft::FusedGemm com.microsoft::FusedMatMulActivation", _then_activation(matmul)),
+    ("com.microsoft::GemmFastGelu", _then_activation(matmul, "FastGelu")),
+    ("com.microsoft::CDist", _distances),
     ("Einsum", lambda call: contractions.einsum(call.builder, call.get("equation"), call.values)),
-    ("Attention", _attention),
-    ("com.microsoft::Attention", _self_attention),
-    ("LSTM", _recurrent("lstm")),
-    ("GRU", _recurrent("gru")),
-    ("RNN", _recurrent("rnn_tanh")),
+    ("LSTM", recurrent("lstm")),
+    ("GRU", recurrent("gru")),
+    ("RNN", recurrent("rnn_tanh")),
 )

@@ -11,7 +11,7 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import MAX_NODES
 from energy_profiler.lowering.shapes import MAX_RANK, MAX_TENSOR_ELEMENTS
 from energy_profiler.readers.onnx.message import DAMAGED
-from energy_profiler.readers.onnx.tensors import DTYPES, Stored, stored
+from energy_profiler.readers.onnx.tensors import DTYPES, Stored, sparse, stored
 from energy_profiler.readers.opened import Declared
 
 _MAX_CALL_DEPTH = 50
@@ -60,8 +60,12 @@ class Program(Struct, frozen=True):
     inputs: tuple[Declared, ...]
     body: Body
     functions: dict[str, Body]
-    opset: int
+    opsets: dict[str, int]  # by domain; the standard one is ""
     tables: frozenset[str]  # the constants that the exporter's notes show are not learnt
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", 1)
 
 
 def read_program(model: Any) -> Program:
@@ -72,7 +76,7 @@ def read_program(model: Any) -> Program:
     body = _graph(graph)
     if body.outer:
         raise ProfileError(f"reads a tensor {body.outer[0][:80]!r} that nothing in it makes; export the model again")
-    functions = {_operator(one.domain, one.name, one.overload): _function(one) for one in model.functions}
+    functions = {_operator(one.domain, one.name, one.overload): read_function(one) for one in model.functions}
     if _expanded_size(body, functions, {}, 0) > MAX_NODES:
         raise ProfileError(f"runs more than {MAX_NODES:,} operators, which is the limit; export a part of the model")
     for name in body.inputs:
@@ -81,9 +85,9 @@ def read_program(model: Any) -> Program:
                 f"has an input {name[:80]!r} that is not a tensor with a shape of a possible size; "
                 "export the model again with tensor inputs"
             )
-    opset = next((one.version for one in model.opset_import if one.domain in _STANDARD), 1)
+    opsets = {"" if one.domain in _STANDARD else _text(one.domain): one.version for one in model.opset_import}
     tables = frozenset(_text(one.name) for one in graph.value_info if any(map(_marks_a_table, one.metadata_props)))
-    return Program(tuple(body.hints[name] for name in body.inputs), body, functions, opset, tables)
+    return Program(tuple(body.hints[name] for name in body.inputs), body, functions, opsets, tables)
 
 
 def _marks_a_table(note: Any) -> bool:
@@ -105,14 +109,14 @@ def _operator(domain: str, name: str, overload: str) -> str:
 
 def _graph(graph: Any) -> Body:
     initialisers = {_text(one.name): stored(one) for one in graph.initializer}
-    initialisers |= {_text(one.values.name): stored(one.values, one.dims) for one in graph.sparse_initializer}
+    initialisers |= {_text(one.values.name): sparse(one) for one in graph.sparse_initializer}
     inputs = [one.name for one in graph.input if _text(one.name) not in initialisers]
     noted = (*graph.value_info, *graph.output, *graph.input)
     return _body(graph.node, inputs, [one.name for one in graph.output], initialisers, noted, ())
 
 
-def _function(function: Any) -> Body:
-    return _body(function.node, function.input, function.output, {}, (), function.attribute_proto)
+def read_function(function: Any) -> Body:
+    return _body(function.node, function.input, function.output, {}, function.value_info, function.attribute_proto)
 
 
 def _body(nodes: Any, inputs: Any, outputs: Any, initialisers: dict[str, Stored], noted: Any, defaults: Any) -> Body:
@@ -122,11 +126,12 @@ def _body(nodes: Any, inputs: Any, outputs: Any, initialisers: dict[str, Stored]
     read = dict.fromkeys((*(name for step in steps for name in step.needs), *outputs))
     hints = {hint.name: hint for hint in map(_declared, noted) if hint}
     outer = tuple(name for name in read if name not in defined)
-    return Body(steps, inputs, outputs, initialisers, hints, outer, _attributes(defaults))
+    return Body(steps, inputs, outputs, initialisers, hints, outer, read_attributes(defaults))
 
 
 def _declared(info: Any) -> Declared | None:
-    kind = info.type.tensor_type
+    # An optional input is taken as given.
+    kind = (info.type.optional_type.elem_type if info.type.HasField("optional_type") else info.type).tensor_type
     # Some converters write -1 or 0 for a free size.
     sizes = [dim.dim_value for dim in kind.shape.dim]
     possible = len(sizes) <= MAX_RANK and all(-1 <= size <= MAX_TENSOR_ELEMENTS for size in sizes)
@@ -142,7 +147,7 @@ def _step(node: Any) -> Step:
         _text(node.name),
         tuple(map(_text, node.input)),
         tuple(map(_text, node.output)),
-        _attributes(node.attribute),
+        read_attributes(node.attribute),
         {entry.key: _text(entry.value) for entry in node.metadata_props},
         node,
     )
@@ -158,11 +163,11 @@ _ATTRIBUTES: dict[int, Callable[[Any], Any]] = {
     6: lambda one: list(one.floats),
     7: lambda one: list(one.ints),
     8: lambda one: list(map(_text, one.strings)),
-    11: lambda one: stored(one.sparse_tensor.values, one.sparse_tensor.dims),
+    11: lambda one: sparse(one.sparse_tensor),
 }
 
 
-def _attributes(protos: Any) -> dict[str, Any]:
+def read_attributes(protos: Any) -> dict[str, Any]:
     return {
         one.name: Reference(one.ref_attr_name) if one.ref_attr_name else _ATTRIBUTES[one.type](one)
         for one in protos

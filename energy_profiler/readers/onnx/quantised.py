@@ -1,14 +1,15 @@
 """ONNX's quantised operators, as the ordinary ones at another dtype."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from energy_profiler.ir.builder import derived, tensor
 from energy_profiler.ir.graph import ACTIVATION, LITERAL, Value, View
-from energy_profiler.lowering import table
+from energy_profiler.lowering import contractions, table
 from energy_profiler.lowering.elementwise import elementwise
-from energy_profiler.readers.onnx import layout, pointwise, products, windows
+from energy_profiler.readers.onnx import layout, packed, pointwise, products, transformers, windows
+from energy_profiler.readers.onnx.blocked import in_layout
 from energy_profiler.readers.onnx.call import Call, Rule
 from energy_profiler.readers.onnx.tensors import DTYPES
 
@@ -24,7 +25,11 @@ def _quantise(call: Call) -> Value:
 
 
 def _dequantise(call: Call) -> Value:
-    return call.builder.view(call[0], call[0].shape, View("dequantise"), call[1].dtype)
+    source = call[0]
+    if call.get("block_size") or source.dtype.is_narrow:
+        packed.note_scales(call.scales, source, *call.inputs[1:])
+    dtype = DTYPES.get(call.get("output_dtype"), call[1].dtype)
+    return call.builder.view(source, source.shape, View("dequantise"), dtype)
 
 
 def _narrowed(call: Call) -> Value:
@@ -45,8 +50,27 @@ def _accumulating(product: Callable[[Call, str], Value]) -> Rule:
     return rule
 
 
+def _gemm(call: Call) -> Value:
+    """With no scale for its result, it gives floats."""
+    inputs = list(map(call.optional, (0, 3, 6)))
+    return products.matmul(replace(call, inputs=inputs), None if call.optional(7) else "float32")
+
+
 def _dynamic_matmul(call: Call) -> Value:
     return products.matmul(replace(call, inputs=[_narrowed(call), *call.inputs[1:]]), call[0].dtype)
+
+
+def _dynamic_lstm(call: Call) -> Value | Sequence[Value]:
+    """Its weights are transposed."""
+    weights = (contractions.transpose(call.builder, call[at]) for at in (1, 2))
+    return products.recurrent("lstm", call[0].dtype)(
+        replace(call, inputs=[_narrowed(call), *weights, *call.inputs[3:8]])
+    )
+
+
+def _attention(call: Call) -> list[Value]:
+    inputs = list(map(call.optional, (0, 1, 2, 5, 8)))
+    return transformers.self_attention(replace(call, inputs=inputs), call[2].dtype)
 
 
 def _concat(call: Call) -> Value:
@@ -63,11 +87,16 @@ RULES: dict[str, Rule] = table(
     ("DequantizeLinear com.microsoft::DequantizeLinear", _dequantise),
     ("DynamicQuantizeLinear", _quantise_dynamically),
     ("com.microsoft::QLinearConcat", _concat),
-    ("QLinearConv", _on((0, 3, 8), products.convolution)),
+    ("QLinearConv com.microsoft::QLinearConv", _on((0, 3, 8), in_layout(products.convolution))),
     ("QLinearMatMul", _on((0, 3), products.matmul)),
     ("ConvInteger", _on((0, 1), _accumulating(products.convolution))),
-    ("MatMulInteger", _on((0, 1), _accumulating(products.matmul))),
-    ("com.microsoft::QGemm", _on((0, 3, 6), products.matmul)),
+    ("MatMulInteger com.microsoft::MatMulInteger16", _on((0, 1), _accumulating(products.matmul))),
+    ("com.microsoft::QGemm", _gemm),
+    ("com.microsoft::GemmFloat8", _on((0, 1, 2), lambda call: products.matmul(call, DTYPES[call.get("dtype", 1)]))),
+    ("com.microsoft::DynamicQuantizeLSTM", _dynamic_lstm),
+    ("com.microsoft::QAttention", _attention),
+    ("com.microsoft::QLinearWhere", _on((0, 1, 4), pointwise.named("where"))),
+    ("com.microsoft::QLinearReduceMean", _on((0,), windows.RULES["ReduceMean"])),
     ("com.microsoft::DynamicQuantizeMatMul", _on((0, 1, 4), _dynamic_matmul)),
     ("com.microsoft::MatMulIntegerToFloat", _on((0, 1, 6), lambda call: products.matmul(call, "float32"))),
     ("com.microsoft::QLinearAdd", _on((0, 3), pointwise.named("add"))),
@@ -75,6 +104,6 @@ RULES: dict[str, Rule] = table(
     ("com.microsoft::QLinearSigmoid", _on((0,), pointwise.named("sigmoid"))),
     ("com.microsoft::QLinearLeakyRelu", _on((0,), pointwise.named("leaky_relu"))),
     ("com.microsoft::QLinearSoftmax", _on((0,), windows.softmax(log=False))),
-    ("com.microsoft::QLinearAveragePool", _on((0,), windows.pool("mean"))),
+    ("com.microsoft::QLinearAveragePool", _on((0,), in_layout(windows.pool("mean")))),
     ("com.microsoft::QLinearGlobalAveragePool", _on((0,), windows.global_pool("mean"))),
 )

@@ -11,7 +11,7 @@ from energy_profiler.ir.graph import Shape
 from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
 from energy_profiler.lowering.shapes import within_limits
 
-# By TensorProto.DataType. Signedness does not change a cost, and two-bit and six-bit types are rounded up.
+# By TensorProto.DataType. Signedness does not change a cost.
 DTYPES = {
     code: dtype
     for dtype, codes in {
@@ -26,11 +26,15 @@ DTYPES = {
         "complex64": (14,),
         "complex128": (15,),
         "bfloat16": (16,),
-        "float8": (17, 18, 19, 20, 24, 27, 28),
-        "int4": (21, 22, 23, 25, 26),
+        "float8": (17, 18, 19, 20, 24),
+        "float6": (27, 28),
+        "float4": (23,),
+        "int4": (21, 22),
+        "int2": (25, 26),
     }.items()
     for code in codes
 }
+NARROW = ("int8", "int4", "int2", "float8", "float6", "float4")  # what quantised weights are stored as
 _FORMATS = {1: "f", 2: "B", 3: "b", 4: "H", 5: "h", 6: "i", 7: "q", 9: "?", 10: "e", 11: "d", 12: "I", 13: "Q"}
 _FLOAT16 = 10
 
@@ -39,6 +43,12 @@ class Stored(Struct, frozen=True):
     shape: Shape
     dtype: str
     numbers: Numbers | None
+    sparse: tuple["Stored", ...] = ()  # the entries and their indices, if only those are stored
+
+
+def sparse(proto: Any) -> Stored:
+    whole = stored(proto.values, proto.dims)
+    return Stored(whole.shape, whole.dtype, None, (stored(proto.values), stored(proto.indices)))
 
 
 def stored(proto: Any, dims: Any = None) -> Stored:

@@ -3,12 +3,13 @@
 from collections import ChainMap
 from collections.abc import MutableMapping, Sequence
 from itertools import chain, zip_longest
+from math import prod
 from typing import Any
 
 from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.builder import SELECT, Builder, tensor
 from energy_profiler.ir.dtypes import FLOATS
 from energy_profiler.ir.graph import (
     ACTIVATION,
@@ -18,6 +19,7 @@ from energy_profiler.ir.graph import (
     PARAMETER,
     ROOT_LAYER,
     Graph,
+    Move,
     Shape,
     Unknown,
     Value,
@@ -27,16 +29,29 @@ from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers, Unresolved
 from energy_profiler.lowering.shapes import Mismatch, require, within_limits
 from energy_profiler.readers.fed_weights import doubt_fed_weights
-from energy_profiler.readers.onnx import layout, pointwise, products, quantised, windows
-from energy_profiler.readers.onnx.call import Call
+from energy_profiler.readers.onnx import (
+    blocked,
+    classical,
+    layout,
+    packed,
+    pointwise,
+    products,
+    quantised,
+    sequences,
+    spectra,
+    transformers,
+    windows,
+)
+from energy_profiler.readers.onnx.call import Call, Scales, Sequences
 from energy_profiler.readers.onnx.layers import LayerNames
 from energy_profiler.readers.onnx.parameters import is_weight, parameter_names, stored_in
 from energy_profiler.readers.onnx.program import Body, Program, Reference, Step
+from energy_profiler.readers.onnx.schemas import Query
 from energy_profiler.readers.onnx.tensors import Stored
-from energy_profiler.readers.onnx.validate import is_malformed
 from energy_profiler.readers.opened import Declared
 
-RULES = {**layout.RULES, **pointwise.RULES, **windows.RULES, **products.RULES, **quantised.RULES}
+_TABLES = layout, pointwise, windows, products, quantised, packed, transformers, blocked, spectra, sequences, classical
+RULES = {op: rule for module in _TABLES for op, rule in module.RULES.items()}
 
 Scope = MutableMapping[str, Value | None]  # None for a tensor whose shape is not known
 
@@ -54,6 +69,10 @@ class _Translation:
         self.run_bodies: set[int] = set()
         self.accumulators: set[Value] = set()
         self.unclaimed: dict[Value, list[Value]] = {}  # for a constant, the parameters in it that no layer has yet
+        self.sequences: Sequences = {}
+        self.scales: Scales = {}
+        self.causes: dict[str, None] = {}  # the operators that return a tensor of unknown shape
+        self.hidden = 0  # the operators that read one
         sizes = [
             pair
             for declared, given in zip(program.inputs, inputs, strict=True)
@@ -74,7 +93,15 @@ class _Translation:
         read = {name for step in body.steps for name in step.needs}
         self._hold(ROOT_LAYER, [stored for name, stored in body.initialisers.items() if name not in read])
         builder.layer_types = self.names.types()
-        graph = builder.finish(inputs.values(), filter(None, outputs))
+        packed.attach_scales(builder, self.scales)
+        if self.hidden and self.causes:
+            others = f" (and {len(self.causes) - 1:,} more)" if len(self.causes) > 1 else ""
+            builder.assume(
+                f"The shape that {next(iter(self.causes))}{others} returns is not known, so what depends on it is "
+                f"uncounted too: {self.hidden:,} operator{'s' * (self.hidden > 1)}. "
+                "Note that shape in the file's value_info."
+            )
+        graph = builder.finish(inputs.values(), sequences.flattened(outputs, self.sequences))
         # Every reshape and quantise mark has a name of its own, and would be a row of zeros.
         working = {node.layer for node in graph.nodes if type(node.op) is not View}
         return replace(graph, layers={name: one for name, one in graph.layers.items() if one.params or name in working})
@@ -103,8 +130,7 @@ class _Translation:
                 raise
             except Exception as error:
                 # Rules do not check their arguments, so tell a malformed operator from a bug in its rule.
-                read = {name: value for name in step.inputs if (value := scope.get(name))}
-                if isinstance(error, Mismatch) or is_malformed(step, attributes, self.program.opset, read, self.known):
+                if isinstance(error, Mismatch) or self._query(step, attributes, scope).is_malformed():
                     raise self._refusal(step, scope) from None
                 raise
             self._hold_unrun(step)
@@ -121,13 +147,22 @@ class _Translation:
                 self._hold(self.builder.layer, list(stored_in(body, self.program)))
 
     def _hold(self, layer: str, tensors: list[Stored]) -> None:
-        if weights := tuple(tensor(one.shape, one.dtype, PARAMETER) for one in tensors if is_weight(one)):
+        entries = (one.sparse[0] if one.sparse else one for one in tensors)
+        if weights := tuple(tensor(one.shape, one.dtype, PARAMETER) for one in entries if is_weight(one)):
             self.builder.hold(layer, weights)
             for weight in weights:
                 self.builder.add_parameter(layer, weight.elements, weight.dtype)
 
     def _constant(self, stored: Stored, learnt: bool, role: int) -> Value:
         """``role`` is that of a table of floats which is not learnt."""
+        if stored.sparse:
+            entries, indices = stored.sparse
+            kept = self._constant(Stored(entries.shape, entries.dtype, None), learnt, role)
+            packed.note_scales(self.scales, kept, tensor(indices.shape, indices.dtype, BUFFER))
+            self.unclaimed[whole := Value(stored.shape, kept.dtype, prod(stored.shape), kept.role, kept)] = (
+                self.unclaimed.pop(kept, [])
+            )
+            return whole
         if learnt:
             role = PARAMETER
         elif stored.numbers and not any(stored.numbers):
@@ -168,32 +203,68 @@ class _Translation:
             stored = body.initialisers[step.inputs[0]]
             if step.outputs[0] not in body.outputs:
                 return [self._constant(stored, step.outputs[0] in parameters, BUFFER)]
-        if step.op in RULES and all(scope[name] for name in step.inputs if name in scope):
-            call = Call(
-                self.builder, inputs, attributes, len(step.outputs), self.program.opset, self.known, self.accumulators
-            )
-            try:
-                results = RULES[step.op](call)
-                return [results] if isinstance(results, Value) else results
-            except Unresolved:
-                pass
-        return self._uncounted(step, body, scope)
+        if not all(scope[name] for name in step.inputs if name in scope):
+            return self._uncounted(step, attributes, body, scope)
+        if step.op in RULES:
+            results = self._by_rule(step, attributes, inputs)
+            if results and any(step.outputs[len(results) :]):  # by-products, such as a norm's statistics
+                likes = self._results(step, attributes, body, scope)[len(results) :]
+                results += [like and self.builder.view(results[0], like.shape, SELECT, like.dtype) for like in likes]
+            if results:
+                return results
+        elif function := self._query(step, attributes, scope).function():
+            passed = {name: scope[name] for inner in step.bodies for name in inner.outer if name in scope}
+            passed |= {own: value for own, value in zip(function.inputs, inputs, strict=False) if value}
+            return self._run(function, passed, function.defaults | attributes, nested=True)
+        return self._uncounted(step, attributes, body, scope)
 
-    def _uncounted(self, step: Step, body: Body, scope: Scope) -> Sequence[Value | None]:
-        """List the operator. Counting goes on after it wherever the file notes its results' shapes."""
+    def _by_rule(self, step: Step, attributes: dict[str, Any], inputs: list[Value | None]) -> list[Any]:
+        """Empty if the rule cannot count it."""
+        call = Call(
+            self.builder, inputs, attributes, len(step.outputs), self.program.opset, self.known, self.accumulators,
+            self.unclaimed, self.sequences, self.scales,
+        )  # fmt: skip
+        # Other domains have no schema that could tell a malformed operator from a form that the rule does not know.
+        unforeseen = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) if "::" in step.op else ()
+        first = len(self.builder.nodes)
+        try:
+            results = RULES[step.op](call)
+        except (Unresolved, *unforeseen):
+            del self.builder.nodes[first:]
+            return []
+        return [results] if isinstance(results, Value) else list(results)
+
+    def _query(self, step: Step, attributes: dict[str, Any], scope: Scope) -> Query:
+        read = {name: value for name in step.inputs if (value := scope.get(name))}
+        return Query(step, attributes, self.program.opsets, read, self.known)
+
+    def _results(self, step: Step, attributes: dict[str, Any], body: Body, scope: Scope) -> list[Value | None]:
+        """A tensor like each result whose shape the file notes or the onnx library infers."""
+        likes = [self._hinted(body, name) for name in step.outputs]
+        if all(likes) or not all(scope[name] for name in step.needs if name in scope):
+            return likes
+        inferred = self._query(step, attributes, scope).results()
+        return [like or other for like, other in zip(likes, inferred, strict=True)]
+
+    def _uncounted(self, step: Step, attributes: dict[str, Any], body: Body, scope: Scope) -> Sequence[Value | None]:
+        """List the operator, unless another's unknown result is to blame. Counting goes on where shapes are known."""
         read = [scope[name] for name in step.needs if name in scope]
-        hints = [self._hinted(body, name) for name in step.outputs]
-        if step.op == "Reshape" and read[0] and hints[0] and hints[0].elements == read[0].elements:
-            return [self.builder.view(read[0], hints[0].shape)]
-        if not all(hints):
-            self.builder.assume(
-                "The file does not give the shape that every uncounted operator returns, "
-                "so the operators that depend on one are uncounted too."
-            )
-        if not read or not all(read) or step.bodies:
-            read.append(tensor((0,), "bool", ACTIVATION))  # whatever else it reads may depend on the input
-        results = iter(self.builder.emit_many(Unknown(step.op), tuple(filter(None, read)), filter(None, hints)))
-        return [next(results) if hint else None for hint in hints]
+        likes = self._results(step, attributes, body, scope)
+        if step.op == "Reshape" and read[0] and likes[0] and likes[0].elements == read[0].elements:
+            return [self.builder.view(read[0], likes[0].shape)]
+        is_hidden = bool(self.causes) and not all(read)
+        is_cause = not is_hidden and not all(like for like, name in zip(likes, step.outputs, strict=True) if name)
+        self.hidden += is_hidden
+        if is_cause:
+            self.causes[f"{step.op[:80]} in {self.builder.layer[:120]!r}"] = None
+        operands = list(sequences.flattened(read, self.sequences))
+        if is_hidden and not any(likes) and not any(one.role >= BUFFER for one in operands):
+            return likes
+        if is_cause or not read or not all(read) or step.bodies:
+            operands.append(tensor((0,), "bool", ACTIVATION))  # whatever else it reads may depend on the input
+        op = Move("hold") if is_hidden else Unknown(step.op)  # its weights still take flash
+        results = iter(self.builder.emit_many(op, tuple(operands), filter(None, likes)))
+        return [next(results) if like else None for like in likes]
 
     def _hinted(self, body: Body, name: str) -> Value | None:
         hint = body.hints.get(name)

@@ -6,9 +6,10 @@ from math import ceil, floor, prod
 from typing import Any
 
 from energy_profiler.ir.builder import Builder, tensor
-from energy_profiler.ir.graph import PARAMETER, Reduce, Shape, Value
+from energy_profiler.ir.graph import PARAMETER, Move, Reduce, Shape, Value
+from energy_profiler.ir.work import Work
 from energy_profiler.lowering import reductions, table
-from energy_profiler.lowering.elementwise import apply
+from energy_profiler.lowering.elementwise import apply, power
 from energy_profiler.lowering.shapes import Window, checked_broadcast, reduced, require, resized
 from energy_profiler.readers.onnx.call import Call, Rule
 from energy_profiler.readers.onnx.layout import identity
@@ -72,6 +73,30 @@ def global_pool(combining: str) -> Rule:
     return rule
 
 
+def _lp_pool(call: Call) -> Value:
+    builder, source, order, kernel = call.builder, call[0], call.get("p", 2), tuple(call.get("kernel_shape"))
+    magnitudes = source if order % 2 == 0 else apply(builder, "abs", source)
+    powers = power(builder, source.shape, source.dtype, magnitudes, order)
+    sums = reductions.pool(builder, "sum", powers, source.shape[:2] + slide(call, kernel)[1], prod(kernel))
+    return apply(builder, "sqrt", sums) if order != 1 else sums
+
+
+def _global_lp_pool(call: Call) -> Value:
+    return _norm(call.get("p", 2))(call.builder, call[0], reduced(call[0].shape, range(2, len(call[0].shape)), True))
+
+
+def _unpool(call: Call) -> Value:
+    source, window = call[0], stated_window(call, tuple(call.get("kernel_shape")))
+    shape = tuple(call.integers(2)) or source.shape[:2] + window.transposed_output(source.shape[2:])
+    return call.builder.emit(Move("copy", fills=(0,)), (source, call[1]), shape, source.dtype)
+
+
+def _overlap_add(call: Call) -> Value:
+    source, block = call[0], prod(call.integers(2))
+    shape = (source.shape[0], source.shape[1] // block, *call.integers(1))
+    return reductions.scatter(call.builder, "sum", (source,), shape, source.dtype, source.elements)
+
+
 def _reduced(call: Call, axes: list[int]) -> Shape:
     return reduced(call[0].shape, axes or range(len(call[0].shape)), call.get("keepdims", 1))
 
@@ -110,8 +135,25 @@ def _arg_extreme(call: Call) -> Value:
     return reductions.reduce(call.builder, "search", call[0], _reduced(call, [call.axis(0)]), "int64")
 
 
-def _cumulative_sum(call: Call) -> Value:
-    return reductions.scan(call.builder, "sum", call[0], call[0].shape[call.integers(1)[0]], call[0].dtype)
+def _hardmax(call: Call) -> Value:
+    shape = call[0].shape
+    rows = resized(shape, call.axis(-1), 1) if call.opset >= 13 else shape[: call.axis(1)]
+    return apply(call.builder, "eq", call[0], reductions.reduce(call.builder, "max", call[0], rows))
+
+
+def _cumulative(combining: str) -> Rule:
+    def rule(call: Call) -> Value:
+        return reductions.scan(call.builder, combining, call[0], call[0].shape[call.integers(1)[0]], call[0].dtype)
+
+    return rule
+
+
+def _determinant(call: Call) -> Value:
+    """Gaussian elimination, and the product of the pivots."""
+    *batch, size, _ = call[0].shape
+    updates = (size - 1) * size * (2 * size - 1) // 6
+    work = Work(mul=updates + max(size - 1, 0), add=updates, special=size * (size - 1) // 2) * prod(batch)
+    return call.builder.emit(Reduce("determinant", work), (call[0],), tuple(batch), call[0].dtype)
 
 
 def _top(call: Call) -> tuple[Value, ...]:
@@ -130,6 +172,11 @@ def softmax(log: bool) -> Rule:
     return rule
 
 
+def _biased_softmax(call: Call) -> Value:
+    biased = apply(call.builder, "add", call[0], call[1])
+    return reductions.softmax(call.builder, biased, prod(biased.shape[call.axis(1) :]))
+
+
 def _batch_norm(call: Call) -> Value:
     source = call[0]
     require(call[1].elements % source.shape[1] == 0)
@@ -144,9 +191,10 @@ def _instance_norm(call: Call) -> Value:
     return reductions.normalise(call.builder, call[0], prod(call[0].shape[2:]), weight, bias)
 
 
-def _group_norm(call: Call) -> Value:
-    length = prod(call[0].shape[1:]) // int(call.get("num_groups"))
-    return reductions.normalise(call.builder, call[0], length, call[1], call[2])
+def group_norm(call: Call) -> Value:
+    length = prod(call[0].shape[1:]) // int(call.get("num_groups") or call.get("groups"))
+    result = reductions.normalise(call.builder, call[0], length, call[1], call[2])
+    return apply(call.builder, "silu", result) if call.get("activation") else result
 
 
 def _layer_norm(centred: bool) -> Rule:
@@ -199,9 +247,39 @@ def _grid_sample(call: Call) -> Value:
     return reductions.resample(call.builder, (source, grid), source.shape[:2] + grid.shape[1:-1], taps)
 
 
+def _roi_align(call: Call) -> Value:
+    shape = (call[1].shape[0], call[0].shape[1], call.get("output_height", 1), call.get("output_width", 1))
+    return reductions.roi_align(call.builder, call[0], call[1], shape, call.get("sampling_ratio", 0))
+
+
+def _roi_pool(call: Call) -> Value:
+    shape = (call[1].shape[0], call[0].shape[1], *call.get("pooled_shape"))
+    return reductions.roi_pool(call.builder, "max", call[0], call[1], shape)
+
+
+def _crop_and_resize(call: Call) -> Value:
+    shape = (call[1].shape[0], call[0].shape[1], *call.integers(3))
+    return reductions.resample(call.builder, (call[0], call[1]), shape, _taps(call, "linear") ** 2)
+
+
+def _suppress(call: Call) -> Value:
+    """For each image and class. At its bound, no box overlaps another."""
+    (batch, classes, boxes), limit = call[1].shape, call.optional(2)
+    (most,) = call.known.get(limit, [boxes]) if limit else [0]
+    call.builder.assume(
+        "The data decides how many boxes non-maximum suppression keeps; the most that it can is counted."
+    )
+    work, shape = reductions.suppression(boxes) * (batch * classes), (batch * classes * max(min(most, boxes), 0), 3)
+    return call.builder.emit(Reduce("sort", work), (call[0], call[1]), shape, "int64")
+
+
 RULES: dict[str, Rule] = table(
     ("MaxPool", pool("max")),
     ("AveragePool", pool("mean")),
+    ("LpPool", _lp_pool),
+    ("GlobalLpPool", _global_lp_pool),
+    ("MaxUnpool", _unpool),
+    ("Col2Im", _overlap_add),
     ("GlobalMaxPool", global_pool("max")),
     ("GlobalAveragePool", global_pool("mean")),
     ("ReduceSum", _reduction(_by("sum"), sum)),
@@ -216,18 +294,26 @@ RULES: dict[str, Rule] = table(
     ("ReduceL2", _reduction(_norm(2))),
     ("LpNormalization", _lp_normalise),
     ("ArgMax ArgMin", _arg_extreme),
-    ("CumSum", _cumulative_sum),
+    ("Hardmax", _hardmax),
+    ("CumSum", _cumulative("sum")),
+    ("CumProd", _cumulative("prod")),
+    ("Det", _determinant),
     ("TopK", _top),
     ("Softmax", softmax(log=False)),
+    ("com.microsoft::BiasSoftmax", _biased_softmax),
     ("LogSoftmax", softmax(log=True)),
     ("BatchNormalization", _batch_norm),
     ("InstanceNormalization", _instance_norm),
-    ("GroupNormalization", _group_norm),
+    ("GroupNormalization", group_norm),
     ("LayerNormalization", _layer_norm(centred=True)),
     ("RMSNormalization SimplifiedLayerNormalization", _layer_norm(centred=False)),
     ("com.microsoft::SkipLayerNormalization", _skip_layer_norm(centred=True)),
     ("com.microsoft::SkipSimplifiedLayerNormalization", _skip_layer_norm(centred=False)),
     ("LRN", lambda call: reductions.local_response_norm(call.builder, call[0], max(int(call.get("size")), 1))),
     ("Resize Upsample", _resize),
-    ("GridSample", _grid_sample),
+    ("GridSample com.microsoft::GridSample", _grid_sample),
+    ("RoiAlign", _roi_align),
+    ("MaxRoiPool", _roi_pool),
+    ("com.microsoft::CropAndResize", _crop_and_resize),
+    ("NonMaxSuppression", _suppress),
 )
