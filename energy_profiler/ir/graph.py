@@ -78,7 +78,7 @@ class Contract(Struct, frozen=True, gc=False):
     dilation: Shape = ()
     written_in: Operands | None = None  # the model's own operands, once a target has converted them
     summed_axes: tuple[int, ...] = ()  # of a matrix product's data and of its weight; empty if not known
-    has_unknown_width: bool = False  # an operand is rounded, to a number of levels that the code does not show
+    has_unknown_width: bool = False  # an operand looks quantised, to levels that the code does not show
     effective: tuple[int, int] | None = None  # on real samples, so many terms in so many had no zero operand
 
     @property

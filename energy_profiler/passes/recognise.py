@@ -107,7 +107,9 @@ class _Retyping:
                     scales.append(derived((count,), "float32", "scale", inputs[at : at + 1]))
             dtypes[at], is_scaled = levels.dtype, is_scaled or levels.is_scaled
             parts = max(parts, blocks(op, at, value, levels.runs) or 1)
-        if one_term(Operands(*dtypes)).macs or not is_scaled:  # an integer layer is rescaled as it is rounded
+        if (
+            one_term(Operands(dtypes[0], dtypes[1])).macs or not is_scaled
+        ):  # an integer layer is rescaled as it is rounded
             split = len(inputs) - op.biases
             yield replace(node, op=op, inputs=(*inputs[:split], *scales, *inputs[split:]))
             return

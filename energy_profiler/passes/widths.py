@@ -137,7 +137,7 @@ def with_width_doubt(graph: Graph) -> Graph:
     if unknown := list({n.layer: None for n in graph.nodes if type(n.op) is Contract and n.op.has_unknown_width}):
         where = "the model" if unknown[0] == ROOT_LAYER else f"layer {unknown[0]!r}"
         others = f" (and {len(unknown) - 1} more)" if unknown[1:] else ""
-        text = f"{where}{others} rounds an operand with no limits that we can read, so it is counted as a float"
+        text = f"{where}{others} looks quantised, but its code does not show to what levels, so it is counted in floats"
         doubts.append(Doubt(Code.UNKNOWN_WIDTH, f"{text}; give its widths with --bits"))
     return replace(graph, doubts=tuple(doubts))
 

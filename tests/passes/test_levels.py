@@ -80,6 +80,7 @@ STEPS = {
     "flip": lambda a: a.flip(1),
     "roll": lambda a: a.roll(1, 0),
     "shuffle": lambda a: a.reshape(3, 4, SIZE).transpose(0, 2).reshape(SIZE, SIZE),
+    "slice": lambda a: a.repeat(2, 1)[3:15],
     "join": lambda a, b: torch.cat([a[:, :4], b[:, 4:]], 1),
     "pad": lambda a, k: F.pad(a[:, 1:], (1, 0), value=k or 3),
     "max pool": lambda a: F.max_pool2d(a[None], 3, 1, 1)[0],

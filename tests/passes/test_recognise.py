@@ -22,7 +22,7 @@ class Layer(nn.Module):
     def __init__(self, of_input=None, of_weight=None):
         super().__init__()
         self.weight, self.other = (nn.Parameter(torch.randn(8, 16, 3, 3)) for _ in range(2))
-        self.alpha, self.beta = nn.Parameter(torch.tensor(1.0)), nn.Parameter(torch.tensor(1.0))
+        self.alpha, self.beta = nn.Parameter(torch.tensor(1.0)), nn.Parameter(torch.tensor(2.0))
         self.by_input, self.by_output = nn.Parameter(torch.ones(16, 1, 1)), nn.Parameter(torch.ones(8))
         for name, number in {"least": -8.0, "most": 7.0, "bits": 3, "one": 1.0, "zero": 0}.items():
             self.register_buffer(name, torch.tensor(number))
@@ -178,6 +178,7 @@ WEIGHTS = {
     "limits in buffers": (lambda m, w: (w / m.alpha).round().clamp(m.least, m.most) * m.alpha, "macs", 4),
     "width in a buffer": (lambda m, w: (w.sigmoid() * (n := 2**m.bits - 1)).round() / n, "macs", 3),
     "groups": (in_groups, "macs", 4),
+    "interleaved groups": (lambda m, w: lsq(m, w) * m.other[:, :2].repeat_interleave(8, 1), "macs", 3),
     "DeepShift-Q": (deep_shift, "shift_terms", 5),
     "DeepShift-PS": (lambda m, w: 2 ** w.clamp(-14, 0).round() * m.other.round().sign(), "shift_terms", 5),
     "any exponent": (lambda m, w: w.sign() * w.abs().log2().floor().exp2(), "shift_terms", 9),
@@ -244,7 +245,7 @@ def test_weights(name):
     quantise, kind, bits = WEIGHTS[name]
     totals = counted(Layer(None, quantise))
     assert kind_and_bits(totals) == (kind, 32 * bits)
-    assert 0 <= totals.flash_bytes - 8 * 16 * 9 * bits // 8 <= 4 * (144 if name == "groups" else 16)
+    assert 0 <= totals.flash_bytes - 8 * 16 * 9 * bits // 8 <= 4 * (144 if "groups" in name else 16)
     assert totals.mul - totals.macs <= (0 if kind == "macs" else 6 * 6 * 8)
 
 
@@ -256,7 +257,13 @@ def test_inputs(name):
 
 @pytest.mark.parametrize("name", DECOYS)
 def test_decoys(name):
-    assert kind_and_bits(counted(Layer(DECOYS[name], DECOYS[name]))) == ("macs", 32 * 32)
+    report = ep.profile(Layer(DECOYS[name], DECOYS[name]), SHAPE)
+    assert kind_and_bits(report.totals) == ("macs", 32 * 32) and bool(report.doubts) == ("side by side" in name)
+
+
+def test_a_slice_keeps_its_channels_scales():
+    model = Layer(None, lambda m, w: (w.sign() * m.by_output.view(8, 1, 1, 1))[4:])
+    assert counted(model).accumulate_terms == CONV // 2
 
 
 def test_a_surrogate_costs_nothing():
@@ -321,10 +328,16 @@ def test_a_long_train_needs_no_recursion():
 
 
 @pytest.mark.parametrize(
-    "quantise", [lambda m, x: (x / m.alpha).round() * m.alpha, lambda m, x: x.round().clamp(m.alpha, m.beta)]
+    "quantisers",
+    [
+        (lambda m, x: (x / m.alpha).round() * m.alpha, None),
+        (lambda m, x: x.round().clamp(m.alpha, m.beta), None),
+        (None, lambda m, w: m.by_output[(w[..., None] - m.by_output).abs().argmin(-1)]),
+        (None, lambda m, w: torch.stack([row.sign() * row.abs().mean() for row in w])),
+    ],
 )
-def test_rounding_with_no_limits_is_a_doubt_until_bits_are_given(quantise):
-    model = nn.Sequential(Layer(quantise), nn.Conv2d(8, 4, 1))
+def test_unknown_levels_are_a_doubt_until_bits_are_given(quantisers):
+    model = nn.Sequential(Layer(*quantisers), nn.Conv2d(8, 4, 1))
     for bits in (None, {"1": "w8a8"}):
         report = ep.profile(model, SHAPE, bits=bits)
         (doubt,) = report.doubts
@@ -370,14 +383,15 @@ def as_onnx(model, path):
         (INPUTS["two trains"][0], deep_shift),
         (min_max, WEIGHTS["limits in buffers"][0]),
         (DECOYS["scale along the sum"], twn),
+        (DECOYS["annealed"], DECOYS["mixed by a buffer"]),
+        (DECOYS["two scales side by side"], ttq),
     ],
 )
 def test_files_count_as_their_modules(of_input, of_weight, save, tmp_path):
     model = Layer(of_input, of_weight).eval()
     live, saved = counted(model), counted(save(model, tmp_path), None)
-    for figure in (*KINDS, "bops", "mul"):
+    for figure in (*KINDS, "bops", "mul", "flash_bytes"):
         assert getattr(saved, figure) == getattr(live, figure), figure
-    assert 0 <= live.flash_bytes - saved.flash_bytes <= 4  # ONNX does not tell a learnt number from one in the code
 
 
 class Quantised(nn.Conv2d):

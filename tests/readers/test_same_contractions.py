@@ -10,7 +10,7 @@ from energy_profiler.api import trace
 from energy_profiler.ir.graph import Contract
 from energy_profiler.nn import Adder2d
 from energy_profiler.passes.padding import fold_padding
-from energy_profiler.passes.what_if import with_adders, with_separable
+from energy_profiler.passes.what_if import with_separable, without_multiplications
 from energy_profiler.spec import Spec
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -106,6 +106,6 @@ def test_an_adder_convolution(mode):
 
 def test_what_ifs_keep_the_window():
     graph = trace(Spec(network(), inputs=SHAPE)).graph
-    assert windows(with_adders(graph)) == EXPECTED
+    assert windows(without_multiplications(None, graph)) == EXPECTED
     depthwise, pointwise = windows(with_separable(graph))[1:3]
     assert (depthwise[2:], pointwise[2:]) == (EXPECTED[1][2:], ((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0))))

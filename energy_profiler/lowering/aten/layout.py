@@ -73,7 +73,12 @@ def _repeat(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -
     return builder.emit(Move("patches"), (source,), out[0].shape, out[0].dtype)
 
 
-def _interleave(builder: Builder, out: Results, source: Value, repeats: Any = None, *_: Any, **__: Any) -> Value:
+def _interleave(builder: Builder, out: Results, source: Value, repeats: Any = None, dim: Any = None, **_: Any) -> Value:
+    if type(repeats) is int and type(dim) is int and source.shape and source.role < ACTIVATION:
+        # In these steps it shows that each number covers a block, as the scales of grouped weights do.
+        before, after = source.shape[: dim % len(source.shape) + 1], source.shape[dim % len(source.shape) + 1 :]
+        spread = builder.view(builder.view(source, (*before, 1, *after)), (*before, repeats, *after), SELECT)
+        return builder.view(spread, out[0].shape)
     if type(repeats) is int:
         return _repeat(builder, out, source)
     return builder.emit(Move("patches"), values_in((source, repeats)), out[0].shape, out[0].dtype)

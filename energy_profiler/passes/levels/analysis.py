@@ -6,7 +6,7 @@ from math import prod
 from msgspec.structs import replace
 
 from energy_profiler.ir.builder import RESHAPE
-from energy_profiler.ir.graph import BLANK, BUFFER, Map, Move, Node, Reduce, Value, View
+from energy_profiler.ir.graph import BLANK, BUFFER, PARAMETER, Map, Move, Node, Reduce, Value, View
 from energy_profiler.passes.levels import functions
 from energy_profiler.passes.levels.cases import (
     Case,
@@ -14,6 +14,7 @@ from energy_profiler.passes.levels.cases import (
     Symbol,
     bounds_of,
     flat,
+    joined,
     joint_runs,
     merged,
     narrowed,
@@ -23,7 +24,7 @@ from energy_profiler.passes.levels.cases import (
     term,
     together,
 )
-from energy_profiler.passes.levels.definitions import Definitions, arguments, followed, sources_first
+from energy_profiler.passes.levels.definitions import Definitions, arguments, followed, is_codebook, sources_first
 from energy_profiler.passes.levels.functions import Operand
 from energy_profiler.passes.levels.numbers import (
     ANY,
@@ -82,7 +83,7 @@ class Analysis:
         if len(cases) > _MAX_CASES or any(len(case.given) > _MAX_TESTS for case in cases):
             cases = merged(cases)
         if len(cases) > _MAX_CASES:
-            cases = [Case(flat(cases))]
+            cases = [joined(cases)]
         if len(cases) == 1 and not (cases[0].symbols or cases[0].numbers.is_discrete):
             self._wholes[value] = Symbol(runs_of(value.shape), cases[0].numbers, *self._covered(value))
             return [term(self._wholes[value])]
@@ -112,9 +113,10 @@ class Analysis:
                 kind, given = ("ne", [*given, 0]) if kind == "cast" else (kind.replace("bitwise", "logical"), given)
             return self._function(*self._as_clamp(kind, given), value)
         match op.kind, op.operands:
-            case "fake_quantise", (_, int(least), int(most), int(axis), *zero):
+            case "fake_quantise", _ if len(op.operands) > 3:
+                least, most, axis, *zero = (int(number or 0) for number in op.operands[1:])
                 runs = {axis - len(value.shape): 1} if axis >= 0 else {}
-                numbers = compute("sub", between(least, most, 1), exactly(zero[0] or 0) if zero else ZERO)
+                numbers = compute("sub", between(least, most, 1), exactly(*zero or [0]))
                 return [Case(numbers, term(Symbol(runs, Numbers(0))).scale, None if zero else Symbol(runs))]
             case "bernoulli" | "spikes", _:
                 return [Case(BIT)]
@@ -123,7 +125,7 @@ class Analysis:
             case "threshold", _:
                 return [Case(exactly(op.operands[-1] or 0)), Case(ANY)]
             case "state", _:  # the last inference had other scales
-                return [Case(flat(self._of(node.inputs[0])))]
+                return [joined(self._of(node.inputs[0]))]
         return [Case(ANY)]
 
     def _made_by(self, value: Value | float, *kinds: str) -> tuple[str, list[Value | float]]:
@@ -230,6 +232,9 @@ class Analysis:
             return _moved(cases, value, lambda runs: reshaped(runs, source.shape, value.shape))
         if op.kind == "permute":
             return _moved(cases, value, lambda runs: {op.order.index(a + rank) - rank: r for a, r in runs.items()})
+        sizes = list(zip(source.shape, value.shape, strict=False))
+        if rank == len(value.shape) and value.elements < source.elements and all(a >= b for a, b in sizes):  # a slice
+            return _moved(cases, value, lambda runs: {a: r if len({*sizes[a]}) == 1 else 1 for a, r in runs.items()})
         return _moved(cases, value)
 
     def _move(self, node: Node, op: Move, value: Value) -> list[Case]:
@@ -255,21 +260,23 @@ class Analysis:
             return _moved(cases, value, lambda runs: runs | changed if runs.keys() & changed else runs)
         # Parts with different scales lie side by side, so that no one scale covers a row.
         is_mixed = len(sources) > 1 and sum(not case.is_padding for case in merged(cases)) > 1
-        return [Case(flat(cases))] if is_mixed else _moved(cases, value)
+        parts = (merged(self._of(source))[0].numbers for source in sources if source.role != BLANK)
+        has_levels = is_mixed and all(part.is_discrete and not part.is_single for part in parts)
+        if value.role == PARAMETER and (has_levels or is_codebook(node)):
+            return [Case(INTEGERS, term(Symbol({})).scale)]  # quantised, we cannot tell how
+        return [joined(cases)] if is_mixed else _moved(cases, value)
 
     def _reduce(self, source: Value, op: Reduce, value: Value) -> list[Case]:
         cases, rank = self._of(source), len(source.shape)
         reduced = range(-max(rank - 2, 2), 0) if op.kind == "pool" else range(-rank, 0)
         if any(axis in reduced for case in cases for symbol in case.symbols for axis in symbol.runs):
-            return (
-                [Case(flat(cases))] if op.function in ("max", "min") else self._summed([Case(flat(cases))], op, value)
-            )
+            return [joined(cases)] if op.function in ("max", "min") else self._summed([joined(cases)], op, value)
         return merged(cases) if op.function in ("max", "min") else self._summed(cases, op, value)
 
     def _summed(self, cases: list[Case], op: Reduce, value: Value) -> list[Case]:
         each, *others = merged(map(plain, cases))
         if others or each.offset or not each.numbers.is_discrete:
-            each = Case(flat(cases))
+            each = joined(cases)
         terms = op.work.add // value.elements + 1
         numbers = summed(union(each.numbers, ZERO) if op.kind == "pool" else each.numbers, terms)
         return [Case(compute("div", numbers, exactly(terms)) if op.function == "mean" else numbers, each.scale)]

@@ -83,6 +83,12 @@ def flat(cases: Iterable[Case]) -> Numbers:
     return reduce(union, (case.flat for case in cases))
 
 
+def joined(cases: Sequence[Case]) -> Case:
+    """One case for them all, with no scale. The number that a scale happens to hold makes no levels."""
+    numbers = flat(cases)
+    return Case(Numbers(numbers.low, numbers.high) if any(case.scale for case in cases) else numbers)
+
+
 def merged(cases: Iterable[Case]) -> list[Case]:
     """One case for each scale and offset, wherever it applies. Zero goes with any scale, unless it is padding."""
     groups: dict[tuple[Scale, Symbol | None, bool], Numbers] = {}

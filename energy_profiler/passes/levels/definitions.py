@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from energy_profiler.ir.builder import RESHAPE, SELECT
-from energy_profiler.ir.graph import ACTIVATION, Graph, Map, Move, Node, Origin, Reduce, Value, View
+from energy_profiler.ir.graph import ACTIVATION, PARAMETER, Graph, Map, Move, Node, Origin, Reduce, Value, View
 from energy_profiler.passes.levels.numbers import FUNCTIONS
 
 _MAX_EXPANSIONS = 12
@@ -41,6 +41,14 @@ def followed(node: Node) -> Sequence[Value]:
     if op.kind == "gather":
         return node.inputs[:1]
     return node.inputs if type(op) in (View, Move) or (type(op) is Reduce and op.function) else ()
+
+
+def is_codebook(node: Node) -> bool:
+    """Whether weights pick their own values from a short list."""
+    if node.op.kind != "gather" or len(node.inputs) != 2:
+        return False
+    table, index = node.inputs
+    return len(table.shape) == 1 and table.elements <= 256 and index.role == PARAMETER
 
 
 def sources_first(value: Value, done: Container[Value], sources: Callable[[Value], Sequence[Value]]) -> Iterator[Value]:
@@ -122,7 +130,9 @@ class Definitions:
         given = node and node.op.kind in ("add", "sub", "neg", "mul", "div") and arguments(node)
         if not (node and given):
             return None
-        terms = [(one, 1.0) if isinstance(one, Value) else (None, one) for one in given]
+        terms: list[tuple[Value | None, float]] = [
+            (one, 1.0) if isinstance(one, Value) else (None, one) for one in given
+        ]
         (first, a), (last, b) = terms[0], terms[-1]
         match node.op.kind:
             case "add":

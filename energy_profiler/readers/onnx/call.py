@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from energy_profiler.ir.builder import Builder, tensor
-from energy_profiler.ir.graph import ACTIVATION, LITERAL, PARAMETER, Move, Shape, Value
+from energy_profiler.ir.graph import ACTIVATION, LITERAL, Move, Shape, Value
 from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers, Unresolved
 from energy_profiler.lowering.shapes import Mismatch, index_in
 
@@ -59,8 +59,8 @@ class Call(Struct):
         return [int(number) for number in self.numbers(position, attribute)]
 
     def operand(self, value: Value) -> Any:
-        """A lone constant as a plain number, which is how source code gives it."""
-        is_number = value in self.known and value.elements == 1 and value.role != PARAMETER
+        """A lone constant as a plain number, which is how source code gives it, unless the model stores it."""
+        is_number = value in self.known and value.elements == 1 and value.role <= LITERAL
         return self.known[value][0] if is_number else value
 
     def literal(self, shape: Shape, dtype: str, numbers: Iterable[Any], role: int = LITERAL) -> Value:

@@ -208,6 +208,10 @@ RULES: dict[str, Rule] = table(
     ("Range com.microsoft::Range", _range),
     ("EyeLike", lambda call: tensor(call[0].shape, _dtype(call, call[0].dtype), LITERAL)),
     ("RandomNormal RandomUniform RandomNormalLike RandomUniformLike", _random),
+    (
+        "Bernoulli",
+        lambda call: noise(call.builder, call[0].shape, _dtype(call, call[0].dtype), call.values, "bernoulli"),
+    ),
     ("Identity", identity),
     ("Dropout", lambda call: [identity(call), tensor(call[0].shape, "bool", BLANK)]),
     ("Reshape", _reshape),

@@ -1,5 +1,6 @@
 """Runs an ONNX program on shapes, and gives each operator to its rule."""
 
+import re
 from collections import ChainMap
 from collections.abc import MutableMapping, Sequence
 from itertools import chain, zip_longest
@@ -52,6 +53,8 @@ from energy_profiler.readers.opened import Declared
 
 _TABLES = layout, pointwise, windows, products, quantised, packed, transformers, blocked, spectra, sequences, classical
 RULES = {op: rule for module in _TABLES for op, rule in module.RULES.items()}
+
+_ATTRIBUTE = re.compile(r"(\w+\.)*[^\W\d]\w*")
 
 Scope = MutableMapping[str, Value | None]  # None for a tensor whose shape is not known
 
@@ -109,8 +112,9 @@ class _Translation:
     def _run(self, body: Body, scope: Scope, arguments: dict[str, Any], nested: bool) -> list[Value | None]:
         self.run_bodies.add(id(body))
         parameters = parameter_names(body, self.program)
+        has_constants = any(step.op == "Constant" for step in body.steps)
         for name, stored in body.initialisers.items():
-            scope[name] = self._constant(stored, name in parameters, BUFFER)
+            scope[name] = self._initialiser(name, stored, name in parameters, has_constants)
         for step in body.steps:
             attributes = step.attributes
             if any(type(value) is Reference for value in attributes.values()):
@@ -152,6 +156,16 @@ class _Translation:
             self.builder.hold(layer, weights)
             for weight in weights:
                 self.builder.add_parameter(layer, weight.elements, weight.dtype)
+
+    def _initialiser(self, name: str, stored: Stored, learnt: bool, has_constants: bool) -> Value:
+        """A lone float is a number in the code, unless it has the name of a module's attribute."""
+        if learnt or stored.dtype not in FLOATS or len(stored.numbers or ()) != 1 or not stored.numbers:
+            return self._constant(stored, learnt, BUFFER)
+        if not (_ATTRIBUTE.fullmatch(name) and ("." in name or has_constants)):
+            return self._constant(stored, False, LITERAL)
+        value = tensor(stored.shape, stored.dtype, BUFFER)
+        self.known[value], self.builder.origins[value] = stored.numbers, float(stored.numbers[0])
+        return value
 
     def _constant(self, stored: Stored, learnt: bool, role: int) -> Value:
         """``role`` is that of a table of floats which is not learnt."""
@@ -202,7 +216,7 @@ class _Translation:
             # PyTorch stores parameters that happen to be equal once, and gives the others their names in this way.
             stored = body.initialisers[step.inputs[0]]
             if step.outputs[0] not in body.outputs:
-                return [self._constant(stored, step.outputs[0] in parameters, BUFFER)]
+                return [self._initialiser(step.outputs[0], stored, step.outputs[0] in parameters, True)]
         if not all(scope[name] for name in step.inputs if name in scope):
             return self._uncounted(step, attributes, body, scope)
         if step.op in RULES:
