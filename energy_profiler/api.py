@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -108,7 +109,9 @@ def price_variant(spec: Spec, deployed: Traced, changes: Changes, targets: Seque
     """The second half: a report on each target."""
     changed = apply(deployed, changes)
     labelled = replace(changed, what_if=changed.what_if + spec.labels)
-    return [price(labelled, target, parse_reserve(spec.reserve)) for target in targets]
+    is_named = isinstance(spec.model, str | os.PathLike)
+    path = Path(os.path.expanduser(spec.model)) if is_named else None  # noqa: PTH111 (pathlib's raises for an unknown user)
+    return [price(labelled, target, parse_reserve(spec.reserve), path) for target in targets]
 
 
 @contextmanager

@@ -133,12 +133,12 @@ def hardware(
       energy-profile hardware cc1010
       energy-profile hardware my-board.toml
     """
-    from energy_profiler.hardware import load_hardware, shipped_ids
+    from energy_profiler.hardware import known_ids, load_hardware
     from energy_profiler.render.views import hardware_layout
 
     destination = Destination(output.file, output.format, [target] if target else [])
     if target is None:
-        subject = hardware_layout.listing([load_hardware(shipped) for shipped in shipped_ids()])
+        subject = hardware_layout.listing([load_hardware(shipped) for shipped in known_ids()])
     else:
         subject = hardware_layout.details(load_hardware(target))
     destination.show(subject)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -9,6 +10,7 @@ from energy_profiler.cost import confidence, revisions
 from energy_profiler.cost.capacity import capacity_for
 from energy_profiler.cost.cores import kernel_library
 from energy_profiler.cost.layers import layer_costs
+from energy_profiler.cost.models.ethos_u import EthosU
 from energy_profiler.cost.models.simulated import SimulatedProcessor
 from energy_profiler.cost.target import Hardware
 from energy_profiler.cost.tflm import firmware
@@ -32,8 +34,14 @@ _SPIKES = (
 _SPIKES_ON_BOARD = "The target's kernels skip no zeros, so latency and energy take a layer fed by spikes in full."
 
 
-def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING) -> Report:
-    """``traced`` holds deployed graphs."""
+def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Path | None = None) -> Report:
+    """``traced`` holds deployed graphs. ``path`` is the model's file, for a target that compiles it."""
+    split = None
+    if isinstance(hardware.model, EthosU):
+        from energy_profiler.cost.ethos_u.offload import offload
+
+        split = offload(traced, hardware, hardware.model, path)
+        traced = replace(traced, program=split.program)
     as_it_stands = hardware.runs_tflm and traced.program is not None
     model_dtype, graph = on_hardware(traced.graph, hardware, as_it_stands)
     program = traced.program if as_it_stands else _converted(graph, hardware)
@@ -44,7 +52,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING) -> Repor
     notes: list[str] = []
     built, unsupported = None, []
     if program:
-        built, unsupported = firmware.firmware(program), firmware.unsupported(program, graph)
+        built, unsupported = firmware.firmware(program), firmware.unsupported(program, graph, has_npu=bool(split))
         notes += firmware.notes(program, kernel_library(hardware))
     uncounted: Counter[tuple[str, str]] = Counter()
     for node in graph.nodes:
@@ -91,7 +99,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING) -> Repor
         totals=totals,
         doubts=doubts,
         layers=layers,
-        simulated=isinstance(hardware.model, SimulatedProcessor),
+        simulated=isinstance(hardware.model, SimulatedProcessor | EthosU) and not hardware.accuracy,
         peak_layer=peak.name if peak else None,
         other_sizes=[
             OtherSize(other.inputs[0].shape, layer_costs(other, fuse(other), hardware, _converted(other, hardware))[1])
@@ -103,6 +111,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING) -> Repor
         assumptions=[*graph.assumptions, *hardware.assumptions, *hardware.model.notes(kernels), *notes],
         sources=hardware.sources,
     )
+    report = split.added_to(report, hardware) if split else report
     report = with_verdict(report, capacity_for(hardware, kernels, program), reserve)
     dtype_cautions = confidence.file_cautions if as_it_stands else confidence.narrow_cautions
     report = report.with_cautions(dtype_cautions(network_dtypes(traced.graph), hardware))

@@ -21,21 +21,39 @@ except ModuleNotFoundError:  # Python was started in a clone, whose source comes
     _SHIPPED = Path(__file__).parents[2] / "hardware_profiles"
 
 
+_COMPILED = _SHIPPED / "ethos_u"
+
+
 @cache
 def shipped_ids() -> list[str]:
-    names = os.listdir(_SHIPPED)  # noqa: PTH208 (making a Path of each takes longer than listing them)
+    """Those that take any model."""
+    return _ids_in(_SHIPPED)
+
+
+@cache
+def known_ids() -> list[str]:
+    """With those that run a compiler on a TFLite file, which ``all`` leaves out."""
+    return shipped_ids() + _ids_in(_COMPILED)
+
+
+def _ids_in(folder: Path) -> list[str]:
+    names = os.listdir(folder)  # noqa: PTH208 (making a Path of each takes longer than listing them)
     return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
 
 
+def _shipped_path(hardware_id: str) -> Path:
+    return (_SHIPPED if hardware_id in shipped_ids() else _COMPILED) / f"{hardware_id}.toml"
+
+
 def expand_targets(specs: Iterable[Any]) -> list[Any]:
-    """Each target once, with ``all`` standing for every shipped one."""
+    """Each target once, with ``all`` standing for every shipped one that takes any model."""
     return list(dict.fromkeys(one for spec in specs for one in (shipped_ids() if spec == "all" else [spec])))
 
 
 def load_hardware(spec: str | os.PathLike[str]) -> Hardware:
     """A shipped profile by its id, or the user's own by its path."""
     if isinstance(spec, str):
-        wanted, ids = spec.strip().lower(), shipped_ids()
+        wanted, ids = spec.strip().lower(), known_ids()
         if wanted in ids:
             return _load_shipped(wanted)
         if not (wanted.endswith(".toml") or Path(spec).name != spec or os.path.isfile(spec)):  # noqa: PTH113
@@ -48,7 +66,7 @@ def load_hardware(spec: str | os.PathLike[str]) -> Hardware:
 
 @cache
 def _load_shipped(hardware_id: str) -> Hardware:
-    return _load_file(_SHIPPED / f"{hardware_id}.toml")
+    return _load_file(_shipped_path(hardware_id))
 
 
 def load_facts(path: Path) -> Hardware:
@@ -67,6 +85,6 @@ def _with_base(file: Table) -> Table:
     if "like" not in file:
         return file
     file.check_schema(SCHEMA)
-    if (base := file.text("like").lower()) not in (ids := shipped_ids()):
+    if (base := file.text("like").lower()) not in (ids := known_ids()):
         raise ProfileError(f"like is {brief(base)}; {suggest(base, ids)}use an id from energy-profile hardware")
-    return Table(merged(file.entries | {"like": base}, base, read_toml(_SHIPPED / f"{base}.toml")))
+    return Table(merged(file.entries | {"like": base}, base, read_toml(_shipped_path(base))))

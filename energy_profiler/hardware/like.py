@@ -18,13 +18,14 @@ def merged(own: Entries, base_id: str, shipped: Entries) -> Entries:
     is_own_timing = any(name in own and name not in base for name in _LEADING)
     if is_own_timing or ("instructions" in base and own.get("core", base["core"]) != base["core"]):
         for name in (*_LEADING, "memory", "cycles", "accuracy"):  # they describe another processor
-            base.pop(name, None)
+            if name != "npu" or is_own_timing:
+                base.pop(name, None)
     power = file.table("power").entries
     for key in _SUPPLY if "active_mw" in power else {"active_mw"} if _SUPPLY & power.keys() else ():
         base.get("power", {}).pop(key, None)
     if "ram_kib" in file.table("capacity"):  # its banks go with its size
         base["capacity"] = {key: size for key, size in base.get("capacity", {}).items() if "bank" not in key}
-    if "frequency_mhz" in file.table("clock"):
+    if "frequency_mhz" in file.table("clock") and "npu" not in base:  # Vela is told the clock
         notes += _at_clock(base, base_id, file.table("clock").peek("frequency_mhz"), bool(power))
     if "accuracy" in own:
         base.pop("accuracy", None)

@@ -75,6 +75,22 @@ class Firmware(Struct, frozen=True):
     resource_variables: int = 0
 
 
+class Fallback(Struct, frozen=True):
+    """An operator that an NPU leaves to its CPU."""
+
+    op: str
+    layer: str
+
+
+class Npu(Struct, frozen=True):
+    """How a model's time splits between an NPU and its CPU. The NPU's cycles are those of the totals and layers."""
+
+    sram_bytes: int  # the compiler's own figure, without the interpreter's records
+    latency_s: float
+    cpu_latency_s: float
+    cpu_operators: list[Fallback]
+
+
 class OtherSize(Struct, frozen=True):
     """The totals at another input size, shown when the size had to be assumed."""
 
@@ -191,6 +207,7 @@ class Report(Struct, frozen=True, kw_only=True):
     uncounted: list[Uncounted]
     unsupported: list[Unsupported] = []
     firmware: Firmware | None = None  # on a target that runs TensorFlow Lite Micro
+    npu: Npu | None = None
     assumptions: list[str]
     sources: tuple[str, ...] = ()  # of the profile's numbers
     simulated: bool = False  # its times come from a simulator or a compiler, not from a board

@@ -10,7 +10,7 @@ from folders import ROOT
 from energy_profiler.common.toml_table import Figure
 from energy_profiler.cost.models.prices import MULS_PER_SPECIAL
 from energy_profiler.errors import ProfileError
-from energy_profiler.hardware import load_hardware, shipped_ids
+from energy_profiler.hardware import known_ids, load_hardware, shipped_ids
 
 CHIP = "[operations.float32]\nadd_pj = 1\nmul_pj = 4.5\n"
 BOARD = "[cycles]\nadd = 1\nmul = 2\n[clock]\nfrequency_mhz = 50\n"
@@ -91,9 +91,10 @@ def numbers_in(table, prefix=""):
             yield f"{prefix}{name}".removesuffix(".value"), entry
 
 
-@pytest.mark.parametrize("hardware_id", shipped_ids())
+@pytest.mark.parametrize("hardware_id", known_ids())
 def test_every_shipped_number_has_a_source_or_is_assumed(hardware_id):
-    file = resources.files("energy_profiler.hardware_profiles") / f"{hardware_id}.toml"
+    name = f"{hardware_id}.toml" if hardware_id in shipped_ids() else f"ethos_u/{hardware_id}.toml"
+    file = resources.files("energy_profiler.hardware_profiles") / name
     written = dict(numbers_in(tomllib.loads(file.read_text("utf-8"))))
     assert written.pop("schema") == 1
     figures = load_hardware(hardware_id).figures

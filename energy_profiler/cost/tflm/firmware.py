@@ -8,7 +8,7 @@ from energy_profiler.cost.tflm.persistent import is_known
 from energy_profiler.cost.tflm.rules import UNKNOWN
 from energy_profiler.ir import count
 from energy_profiler.ir.graph import Graph
-from energy_profiler.ir.program import CUSTOM, Program
+from energy_profiler.ir.program import CUSTOM, VELA, Program
 from energy_profiler.report import Firmware, Unsupported
 
 
@@ -17,12 +17,12 @@ def firmware(program: Program) -> Firmware:
     return Firmware(kernels.code_bytes(names), kernels.methods(names), len(resource_variables(program)))
 
 
-def unsupported(program: Program, graph: Graph) -> list[Unsupported]:
+def unsupported(program: Program, graph: Graph, has_npu: bool = False) -> list[Unsupported]:
     """An adder layer is planned as the convolution that it resembles, but no kernel computes it."""
     adders = (node.layer for node in graph.nodes if program.is_derived and count.unit_work(node)[0].adder_terms)
     found = [Unsupported("adder", layer, "needs a custom kernel") for layer in adders]
     for op in program.all_operators():
-        if not op.name.startswith(UNKNOWN) and (reason := kernels.refusal(op)):
+        if not (op.name.startswith(UNKNOWN) or (has_npu and op.name == VELA)) and (reason := kernels.refusal(op)):
             found.append(Unsupported(op.name.removeprefix(CUSTOM), op.layer, reason))
     return list(dict.fromkeys(found))
 

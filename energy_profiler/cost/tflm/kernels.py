@@ -22,6 +22,7 @@ _CUSTOM = {
     f"{CUSTOM}TFLite_Detection_PostProcess": "AddDetectionPostprocess",
     f"{CUSTOM}CIRCULAR_BUFFER": "AddCircularBuffer",
     f"{CUSTOM}TFLM_DECODE": "AddDecode",
+    VELA: "AddEthosU",
 }
 # The operands whose dtypes choose a kernel, if not the first alone. -1 is the result.
 _DECIDING = {

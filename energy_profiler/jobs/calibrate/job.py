@@ -12,6 +12,7 @@ from energy_profiler.common.text_files import read_text, with_line_ends_of
 from energy_profiler.cost.cores import CORES
 from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.models.cortex_m import CortexM, Cycles
+from energy_profiler.cost.models.ethos_u import EthosU
 from energy_profiler.cost.price import price
 from energy_profiler.cost.target import PROFILE_DTYPES, Hardware
 from energy_profiler.cost.tflm.boards import pipeline, pooled, usual_cycles
@@ -120,6 +121,8 @@ def fit_one(
     """A board that starts from ``like``, or else from the shipped profiles of its class."""
     facts = load_facts(path)
     start = load_hardware(like) if (like := like or facts.like) else None
+    if start and isinstance(start.model, EthosU):
+        raise ProfileError(f"the times of {start.id} are Vela's, and cannot be fitted; set its [npu] by hand")
     if start and not start.accuracy:
         raise ProfileError(f"{start.id} is not a measured board; give --like one of {', '.join(_measured_ids())}")
     reports = [price(model, load_hardware("45nm")) for model in models]

@@ -54,6 +54,8 @@ def layout(reports: Sequence[Report]) -> Document:
             "Error is the median latency error on models left out of a board's fit, in brackets if borrowed from "
             "other boards; a dash means that the profile was not fitted to measurements, or that the count may not be "
             "whole. For a target's layers, error band and assumptions, give it alone to --hw."
+            + " Ethos-U targets are not in all, since each runs a compiler; name one, as in --hw ethos-u55-128."
+            * (not any(report.npu for report in reports))
         ),
         *headline.other_sizes(first, f"On {first.hardware} at"),
         *(Notes(title, texts) for title, texts in (("Cautions", notes), ("Assumptions", shared)) if texts),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import asdict
 
 from energy_profiler.common import units
+from energy_profiler.cost.models.ethos_u import EthosU
 from energy_profiler.cost.target import Hardware
 from energy_profiler.render.document import Column, Document, Fact, Facts, Heading, Notes, Remark, Table
 from energy_profiler.render.formats import Subject
@@ -46,7 +47,16 @@ def _summary(profile: Hardware) -> dict[str, object]:
 
 
 def _timing(profile: Hardware) -> str:
+    if isinstance(profile.model, EthosU):
+        return "Vela's estimate"
     return "measured" if profile.accuracy and not profile.is_unmeasured else "not measured"
+
+
+def _npu_facts(profile: Hardware) -> list[Fact]:
+    if not isinstance(profile.model, EthosU):
+        return []
+    npu = profile.model.npu
+    return [Fact("NPU", f"{npu.accelerator}; {npu.system_config} and {npu.memory_mode} of Vela's Arm/vela.ini")]
 
 
 def _details(profile: Hardware) -> Document:
@@ -62,7 +72,7 @@ def _details(profile: Hardware) -> Document:
     precision = f"{profile.dtype}, for a model whose own dtype has no price here"
     document: Document = [
         Heading(f"{profile.id}: {profile.name}"),
-        Facts([Fact("Precision", precision), Fact("Timing", _timing(profile))]),
+        Facts([Fact("Precision", precision), Fact("Timing", _timing(profile)), *_npu_facts(profile)]),
         Table(columns, rows),
     ]
     if footnotes:

@@ -19,7 +19,7 @@ from energy_profiler.render.document import (
     Share,
     Table,
 )
-from energy_profiler.render.views import decision_facts, firmware_facts, headline, rollup
+from energy_profiler.render.views import decision_facts, firmware_facts, headline, npu_facts, rollup
 from energy_profiler.report import Layer, Report
 from energy_profiler.report.metrics import kinds_of_term
 
@@ -84,8 +84,11 @@ def _facts(report: Report) -> list[Fact]:
         is_all = totals.compute_energy_j == totals.energy_j
         energy += " (arithmetic alone)" if is_all else f" (arithmetic alone: {compute})"
     latency = units.seconds(totals.latency_s) + headline.band_text(report.latency_estimate, units.seconds)
-    cycles = "" if totals.cycles is None else f" (arithmetic alone: {units.plural(totals.cycles, 'cycle')})"
+    cycles = (
+        "" if totals.cycles is None or report.npu else f" (arithmetic alone: {units.plural(totals.cycles, 'cycle')})"
+    )
     costs = [Fact("Precision", headline.dtype_text(report)), Fact("Energy", energy), Fact("Latency", latency + cycles)]
+    costs += npu_facts.facts(report)
     facts = [*model_facts(report, costs), Fact("Memory", headline.memory_text(report))]
     facts += headline.fit_facts(report)
     facts += firmware_facts.facts(report) + decision_facts.facts(report)
