@@ -10,6 +10,7 @@ import sys
 import tempfile
 import warnings
 from collections import defaultdict
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -94,11 +95,14 @@ def miss(case, folder):
     return "counted at a bound, which the test's data does not reach" if is_bound else "WRONG SHAPE"
 
 
-def node_tests(operator=None):
-    from onnx.backend.test.case.node import collect_testcases
+def node_tests(modules=()):
+    """Every test, or those of some of the library's modules. Importing one makes its tests."""
+    from onnx.backend.test.case import node
 
     with warnings.catch_warnings(action="ignore"):
-        return collect_testcases(operator)
+        for name in modules:
+            import_module(f"{node.__name__}.{name}")
+        return node._NodeTestCases if modules else node.collect_testcases(None)
 
 
 def main(parts):

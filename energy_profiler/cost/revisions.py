@@ -70,6 +70,7 @@ REVISIONS = [
     Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _is_recognised),
     Revision("flash_bytes peak_ram_bytes", lambda graph, hardware: hardware.runs_tflm, only_prices=True),
     Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _is_packed_or_starts_cold),
+    Revision(_MEMORY, lambda graph, hardware: notes.SCALES in graph.assumptions),
 ]
 
 _ENERGY_PARTS = {"mul_energy_j", "add_energy_j", "compute_energy_j"}

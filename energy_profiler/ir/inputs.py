@@ -53,10 +53,10 @@ def shape_text(shape: tuple[int, ...]) -> str:
 
 
 def parse_input(text: str) -> Input:
-    """Read ``[NAME=]1x3x224x224[:dtype]``. Commas, spaces and brackets work too."""
+    """Read ``[NAME=]1x3x224x224[:dtype]``. Commas, spaces and brackets work too. A later size may be 0."""
     match = _TYPED.fullmatch(text.strip()[:1000])
     sizes = re.split(r"\s*[xX×*,]\s*|\s+", match["sizes"].strip().rstrip(",")) if match else []
-    if not match or not all(size.isdecimal() and int(size) > 0 for size in sizes):
+    if not match or not all(size.isdecimal() for size in sizes) or not int(sizes[0]):
         raise ProfileError(
             f"cannot read the input {text!r}; write positive sizes, as in 1x3x224x224 or ids=1x128:int64"
         )
@@ -71,6 +71,13 @@ def parse_input(text: str) -> Input:
 
 def as_inputs(given: Any) -> tuple[Input, ...]:
     """Read one shape or several, each as sizes, text or an Input. Anything else gives no Inputs."""
+    inputs = _as_inputs(given)
+    if inputs and all(0 in one.shape and not one.name for one in inputs):  # only a cache beside another may be empty
+        raise ProfileError(f"the input shape {inputs[0].shape} has a size below 1; give the real sizes")
+    return inputs
+
+
+def _as_inputs(given: Any) -> tuple[Input, ...]:
     if isinstance(given, Input):
         return (given,)
     if isinstance(given, str):
@@ -78,12 +85,12 @@ def as_inputs(given: Any) -> tuple[Input, ...]:
     if not isinstance(given, tuple | list) or not given:
         return ()
     if all(isinstance(size, Integral) and not isinstance(size, bool) for size in given):
-        if min(given) < 1:
+        if min(given) < 0 or not given[0]:
             raise ProfileError(f"the input shape {tuple(given)} has a size below 1; give the real sizes")
         return (Input(tuple(map(int, given))),)
     if not all(isinstance(part, Input | str | tuple | list) for part in given):
         return ()
-    several = [as_inputs(part) for part in given]
+    several = [_as_inputs(part) for part in given]
     return tuple(one[0] for one in several) if all(len(one) == 1 for one in several) else ()
 
 

@@ -36,7 +36,7 @@ DTYPES = {
 }
 NARROW = ("int8", "int4", "int2", "float8", "float6", "float4")  # what quantised weights are stored as
 _FORMATS = {1: "f", 2: "B", 3: "b", 4: "H", 5: "h", 6: "i", 7: "q", 9: "?", 10: "e", 11: "d", 12: "I", 13: "Q"}
-_FLOAT16 = 10
+_FLOAT16, _BFLOAT16 = 10, 16
 
 
 class Stored(Struct, frozen=True):
@@ -61,13 +61,15 @@ def stored(proto: Any, dims: Any = None) -> Stored:
 
 
 def _numbers(proto: Any, count: int) -> Numbers | None:
-    code = _FORMATS.get(proto.data_type)
+    code = "f" if proto.data_type == _BFLOAT16 else _FORMATS.get(proto.data_type)
     if not code or count > MAX_NUMBERS:
         return None
     listed = [*proto.float_data, *proto.int32_data, *proto.int64_data, *proto.double_data, *proto.uint64_data]
     raw = proto.raw_data
-    if proto.data_type == _FLOAT16 and proto.int32_data:  # listed as bit patterns
+    if proto.data_type in (_FLOAT16, _BFLOAT16) and proto.int32_data:  # listed as bit patterns
         raw = b"".join((bits & 0xFFFF).to_bytes(2, "little") for bits in proto.int32_data)
+    if proto.data_type == _BFLOAT16:  # the upper half of a float32
+        raw = b"".join(b"\0\0" + raw[at : at + 2] for at in range(0, len(raw), 2))
     if len(raw) == count * struct.calcsize(f"<{code}"):
         return list(struct.unpack(f"<{count}{code}", raw))
     return listed if len(listed) == count else None

@@ -5,7 +5,7 @@ from functools import reduce
 from math import prod
 
 from energy_profiler.ir.builder import SELECT, tensor
-from energy_profiler.ir.graph import LITERAL, Move, Reduce, Value
+from energy_profiler.ir.graph import LITERAL, Move, Reduce, Shape, Value
 from energy_profiler.lowering import contractions, reductions, table
 from energy_profiler.lowering.constants import Unresolved
 from energy_profiler.lowering.elementwise import apply, rotate
@@ -36,7 +36,7 @@ def _embed(call: Call) -> list[Value]:
 
 def _rotated(call: Call, data: Value, tables: Sequence[Value], positions: Value | None, width: int) -> Value:
     """``data`` is batch × heads × positions × width, and the first ``width`` of each head turns."""
-    angles = (data.shape[2], width // 2)
+    angles: Shape = (data.shape[2], width // 2)
     if positions:
         angles = (data.shape[0], *angles) if positions.elements > data.shape[2] else angles
         tables = [call.gather(one, positions, angles, one.dtype) for one in tables]

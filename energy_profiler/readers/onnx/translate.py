@@ -246,6 +246,7 @@ class _Translation:
         except (Unresolved, *unforeseen):
             del self.builder.nodes[first:]
             return []
+        require(all(within_limits(one.shape) for node in self.builder.nodes[first:-1] for one in node.outputs))
         return [results] if isinstance(results, Value) else list(results)
 
     def _query(self, step: Step, attributes: dict[str, Any], scope: Scope) -> Query:

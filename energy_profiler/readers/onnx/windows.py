@@ -10,7 +10,7 @@ from energy_profiler.ir.graph import PARAMETER, Move, Reduce, Shape, Value
 from energy_profiler.ir.work import Work
 from energy_profiler.lowering import reductions, table
 from energy_profiler.lowering.elementwise import apply, power
-from energy_profiler.lowering.shapes import Window, checked_broadcast, reduced, require, resized
+from energy_profiler.lowering.shapes import Window, checked_broadcast, index_in, reduced, require, resized
 from energy_profiler.readers.onnx.call import Call, Rule
 from energy_profiler.readers.onnx.layout import identity
 from energy_profiler.readers.onnx.pointwise import function
@@ -107,7 +107,7 @@ def _reduction(reducer: Reducer, evaluate: Callable[[list[Any]], Any] | None = N
         if not axes and call.get("noop_with_empty_axes"):
             return identity(call)
         result = reducer(call.builder, call[0], _reduced(call, axes))
-        if evaluate and result.elements == 1 and call[0].elements:
+        if evaluate and result.elements == 1 and (call[0].elements or evaluate not in (max, min)):
             call.computed(result, [call[0]], lambda numbers: [evaluate(numbers)])
         return result
 
@@ -143,7 +143,10 @@ def _hardmax(call: Call) -> Value:
 
 def _cumulative(combining: str) -> Rule:
     def rule(call: Call) -> Value:
-        return reductions.scan(call.builder, combining, call[0], call[0].shape[call.integers(1)[0]], call[0].dtype)
+        source, axes = call[0], call.integers(1)
+        require(len(axes) == 1)
+        length = source.shape[index_in(len(source.shape), axes[0])]
+        return reductions.scan(call.builder, combining, source, length, source.dtype)
 
     return rule
 
@@ -161,6 +164,15 @@ def _top(call: Call) -> tuple[Value, ...]:
     shape = resized(source.shape, call.axis(-1), kept)
     like = (tensor(shape, dtype) for dtype in (source.dtype, "int64"))
     return call.builder.emit_many(Reduce("sort", reductions.selection(source.elements, kept)), (source,), like)
+
+
+def _unique(call: Call) -> tuple[Value, ...]:
+    """A sort. At its bound, no two entries are equal."""
+    source = call[0]
+    shape, axis = (source.shape, call.axis(0)) if "axis" in call.attributes else ((source.elements,), 0)
+    call.builder.assume("The data decides how many entries are unique; all of them are counted.")
+    like = [tensor(shape, source.dtype), *[tensor((shape[axis],), "int64")] * (call.results - 1)]
+    return call.builder.emit_many(Reduce("sort", reductions.selection(source.elements, shape[axis])), (source,), like)
 
 
 def softmax(log: bool) -> Rule:
@@ -264,6 +276,7 @@ def _crop_and_resize(call: Call) -> Value:
 
 def _suppress(call: Call) -> Value:
     """For each image and class. At its bound, no box overlaps another."""
+    require(len(call[1].shape) == 3 and (not call.optional(2) or call[2].elements == 1))
     (batch, classes, boxes), limit = call[1].shape, call.optional(2)
     (most,) = call.known.get(limit, [boxes]) if limit else [0]
     call.builder.assume(
@@ -299,6 +312,7 @@ RULES: dict[str, Rule] = table(
     ("CumProd", _cumulative("prod")),
     ("Det", _determinant),
     ("TopK", _top),
+    ("Unique", _unique),
     ("Softmax", softmax(log=False)),
     ("com.microsoft::BiasSoftmax", _biased_softmax),
     ("LogSoftmax", softmax(log=True)),
