@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from energy_profiler.ir import notes
 from energy_profiler.ir.builder import Builder, derived
 from energy_profiler.ir.dtypes import DTYPES as WIDTHS
-from energy_profiler.ir.graph import ACTIVATION, Contract, Shape, Value, View
+from energy_profiler.ir.graph import ACTIVATION, BLANK, Contract, Shape, Value, View
 from energy_profiler.lowering import contractions, table
 from energy_profiler.lowering.constants import Unresolved
 from energy_profiler.lowering.shapes import index_in, require, resized
@@ -22,7 +22,9 @@ def note_scales(scales: Scales, weight: Value, *others: Value | None) -> None:
     stored = [one.storage for one in others if one and one.role < ACTIVATION and one.elements > 1]
     if stored and weight.role < ACTIVATION:
         # Zero points take flash even where all are zero, so they get a role of their own.
-        scales[weight.storage.identity] = tuple(derived(one.shape, one.dtype, "scale", [one]) for one in stored)
+        scales[weight.storage.identity] = tuple(
+            derived(one.shape, one.dtype, "zeros", [one]) if one.role == BLANK else one for one in stored
+        )
 
 
 def attach_scales(builder: Builder, scales: Scales) -> None:
