@@ -135,7 +135,8 @@ def test_habits_count_as_on_the_cpu_and_change_nothing(device, habit, needs_valu
     on_cpu = counted(dense(forward, torch.device("cpu")), (2, 8))
     model, x = dense(forward, device), torch.randn(2, 8, device=device)
     before = condition(model, device)
-    assert on_cpu.macs == 2 * 8 * 4
+    # Weights that are replaced by their signs need no multiplication.
+    assert (on_cpu.accumulate_terms if habit == "rewrites_weights" else on_cpu.macs) == 2 * 8 * 4
     assert counted(model, x) == counted(model, (2, 8)) == on_cpu
     assert condition(model, device) == before
 

@@ -140,7 +140,8 @@ def test_attention_is_the_same_as_in_pytorch(profile):
     f.op("GELU", [f.op("BATCH_MATMUL", [x, v], (-1, 12, 16), "BatchMatMul")], (-1, 12, 16))
     theirs = ep.profile(Attention(), torch.zeros(1, 12, dtype=torch.int64)).to_dict()["totals"]
     assert theirs["macs"] == 12 * 16 * 48 + 2 * 12 * 12 * 16
-    assert profile(f)["totals"] == pytest.approx(theirs, rel=1e-9, abs=0)
+    ours, theirs = ({k: v for k, v in one.items() if v is not None} for one in (profile(f)["totals"], theirs))
+    assert ours == pytest.approx(theirs, rel=1e-9, abs=0)
 
 
 def test_an_adder_layer_is_found(profile):
