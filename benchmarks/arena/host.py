@@ -1,5 +1,6 @@
 """Runs a Program in the real interpreter, through the tflite-micro wheel: reference kernels on a 64-bit host."""
 
+import faulthandler
 import os
 import re
 import tempfile
@@ -44,10 +45,11 @@ def _options(op):
             "padding": int(op.padding == "VALID"),
             "depthMultiplier": result.shape[-1] // data.shape[-1],
         }
+    fields["fusedActivationFunction"] = getattr(schema.ActivationFunctionType, op.activation)
     if op.name == "UNIDIRECTIONAL_SEQUENCE_LSTM":
         fields["fusedActivationFunction"] = schema.ActivationFunctionType.TANH
     if op.name.startswith("ARG_"):
-        fields["outputType"] = schema.TensorType.INT32
+        fields["outputType"] = getattr(schema.TensorType, result.dtype.upper())
     for field in fields.keys() & vars(options).keys():
         setattr(options, field, fields[field])
     return getattr(schema.BuiltinOptions, name), options
@@ -114,6 +116,7 @@ def run(content, invoke=True):
     with tempfile.TemporaryFile("w+") as log:
         if not (child := os.fork()):
             try:
+                faulthandler.disable()
                 os.dup2(log.fileno(), 1), os.dup2(log.fileno(), 2)
                 interpreter = runtime.Interpreter.from_bytes(content, arena_size=2**25)
                 if invoke:

@@ -31,9 +31,10 @@ class Tensor(Struct, frozen=True, gc=False):
 
     @property
     def size_bytes(self) -> int:
-        """A resource is a 32-bit handle."""
+        """A resource is a 32-bit handle. Only constants are packed: in the arena, an int4 takes a byte."""
         dtype = DTYPES.get(self.dtype.removeprefix("u")) or DTYPES["int32"]
-        return dtype.bytes_of(prod(self.shape))
+        size = dtype.bytes_of(elements := prod(self.shape))
+        return size if self.is_constant else max(size, elements)
 
 
 class Operator(Struct, frozen=True, gc=False):

@@ -17,6 +17,7 @@ from energy_profiler.cli.dispatch import run
 from energy_profiler.cost.price import on_hardware
 from energy_profiler.cost.tflm import kernels
 from energy_profiler.cost.tflm.arena import plan_arena
+from energy_profiler.cost.tflm.limits import breach
 from energy_profiler.cost.tflm.planner import Buffer, place
 from energy_profiler.cost.tflm.rules import converted
 from energy_profiler.errors import ProfileError
@@ -197,7 +198,9 @@ def test_the_arena_is_never_under_the_runtimes(benchmark):
     rows, errors = benchmark("rows"), []
     for row in rows.read("arena.csv"):
         program = rows.program_of(rows.key_of(row))
-        assert any(map(kernels.refusal, program.all_operators())) == (not row["smallest_arena_bytes"]), row
+        assert any(kernels.refusal(op) or breach(op) for op in program.all_operators()) == (
+            not row["smallest_arena_bytes"]
+        ), row
         if row["smallest_arena_bytes"]:
             arena = plan_arena(program, rows.library_of(row))
             assert arena.head_bytes == int(row["head_bytes"]), row

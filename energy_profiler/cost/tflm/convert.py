@@ -13,7 +13,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from energy_profiler.cost.tflm.kernels import MAX_CONCATENATED, refusal
+from energy_profiler.cost.tflm.kernels import refusal
+from energy_profiler.cost.tflm.limits import MAX_CONCATENATED
 from energy_profiler.ir.graph import ACTIVATION, Graph, Node, Shape, Value
 from energy_profiler.ir.program import Operator, Program, Subgraph, Tensor
 

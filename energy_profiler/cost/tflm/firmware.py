@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from energy_profiler.cost.tflm import kernels
 from energy_profiler.cost.tflm.arena import resource_variables
+from energy_profiler.cost.tflm.limits import breach
 from energy_profiler.cost.tflm.persistent import is_known
 from energy_profiler.cost.tflm.rules import UNKNOWN
 from energy_profiler.ir import count
@@ -22,7 +23,10 @@ def unsupported(program: Program, graph: Graph, has_npu: bool = False) -> list[U
     adders = (node.layer for node in graph.nodes if program.is_derived and count.unit_work(node)[0].adder_terms)
     found = [Unsupported("adder", layer, "needs a custom kernel") for layer in adders]
     for op in program.all_operators():
-        if not (op.name.startswith(UNKNOWN) or (has_npu and op.name == VELA)) and (reason := kernels.refusal(op)):
+        if op.name.startswith(UNKNOWN) or (has_npu and op.name == VELA):
+            continue
+        # The converter merges axes and folds constants, so a design's operands do not show whether it passes a limit.
+        if reason := kernels.refusal(op) or (not program.is_derived and breach(op)):
             found.append(Unsupported(op.name.removeprefix(CUSTOM), op.layer, reason))
     return list(dict.fromkeys(found))
 

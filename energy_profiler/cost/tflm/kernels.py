@@ -33,7 +33,6 @@ _DECIDING = {
     "TRANSPOSE_CONV": (2, 1),
     "EMBEDDING_LOOKUP": (1, -1),
 }
-MAX_CONCATENATED = 10
 
 
 class Kernel(Struct, frozen=True, omit_defaults=True):
@@ -61,7 +60,7 @@ def signature(op: Operator) -> str:
 
 
 def refusal(op: Operator) -> str | None:
-    """Why the interpreter cannot run an operator, as words that follow its name."""
+    """Why no kernel takes an operator in its dtypes, as words that follow its name."""
     if op.name == VELA:
         return "needs an Ethos-U, for which Vela compiled it"
     if op.name.startswith(CUSTOM):
@@ -72,10 +71,6 @@ def refusal(op: Operator) -> str | None:
         if given.startswith("float32/int") and _DECIDING[op.name][1] > 0:
             return "has integer weights on float inputs, which no kernel takes; quantise the activations too"
         return f"has no kernel for {given.replace('/', ' with ' if _DECIDING.get(op.name, (0,))[-1] > 0 else ' to ')}"
-    if op.name == "GATHER" and (indices := op.operand(1)) and indices.dtype != "int32":
-        return f"has no kernel for {indices.dtype} indices"
-    if op.name == "CONCATENATION" and len(op.inputs) > MAX_CONCATENATED:
-        return f"takes at most {MAX_CONCATENATED} inputs"
     return None
 
 
