@@ -39,6 +39,7 @@ class Capacity(Struct, frozen=True):
     runtime: Sizes = NOTHING
     for_model: Sizes = NOTHING  # what it also takes for this model, which is counted and not guessed
     ram_error: float = 0.0  # of peak RAM, as a share
+    conversion: Sizes = NOTHING  # how much more a design may need once it is converted
     weights_in_ram: bool = False
 
 
@@ -68,12 +69,12 @@ def with_verdict(report: Report, capacity: Capacity, reserve: Sizes) -> Report:
         flash, ram = ram, max(ram - totals.flash_bytes - reserve.flash, 0)
     rooms, taken = {}, runtime + capacity.for_model
     if flash is not None:
-        error = round(_RUNTIME_ERROR * (runtime.flash + report.code_bytes))
+        error = round(_RUNTIME_ERROR * (runtime.flash + report.code_bytes)) + capacity.conversion.flash
         rooms["flash"] = Room(flash, None, taken.flash, reserve.flash, error)
     if ram is not None:
         bank = capacity.bank if capacity.bank and capacity.bank < ram else None
         error = round(capacity.ram_error * totals.peak_ram_bytes + _RUNTIME_ERROR * runtime.ram)
-        rooms["ram"] = Room(ram, bank, taken.ram, reserve.ram, error)
+        rooms["ram"] = Room(ram, bank, taken.ram, reserve.ram, error + capacity.conversion.ram)
     left = {memory: room.left_bytes for memory, room in rooms.items()}
     report = replace(report, rooms=rooms, flash_limit_bytes=left.get("flash"), ram_limit_bytes=left.get("ram"))
     spare = {memory: limit - need for memory, need, limit in limits(report)}

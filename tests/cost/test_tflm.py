@@ -14,6 +14,7 @@ from torch import nn
 import energy_profiler as ep
 from energy_profiler.api import trace
 from energy_profiler.cli.dispatch import run
+from energy_profiler.cost.capacity import capacity_for
 from energy_profiler.cost.price import on_hardware
 from energy_profiler.cost.tflm import kernels
 from energy_profiler.cost.tflm.arena import plan_arena
@@ -22,6 +23,7 @@ from energy_profiler.cost.tflm.planner import Buffer, place
 from energy_profiler.cost.tflm.rules import converted
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import load_hardware
+from energy_profiler.nn import Adder2d
 from energy_profiler.spec import Spec
 
 ROOT = Path(__file__).parents[2]
@@ -149,7 +151,7 @@ def test_every_output_names_what_is_unsupported(tmp_path, capfd, command, form):
 
 
 def test_adder_layers_need_a_kernel():
-    report = ep.profile(nn.Sequential(ep.nn.Adder2d(3, 4, 3)), (1, 3, 8, 8), hw=BOARD)
+    report = ep.profile(nn.Sequential(Adder2d(3, 4, 3)), (1, 3, 8, 8), hw=BOARD)
     assert [(each.op, each.layer) for each in report.unsupported] == [("adder", "0")]
     assert report.fits is False
 
@@ -186,6 +188,29 @@ def test_a_module_is_converted_as_the_converter_would():
         ("FULLY_CONNECTED", (1, 5), "", "NONE"),
     ]
     assert program.operators[1].inputs[1].scales == 8
+
+
+def test_a_design_that_fits_only_with_an_integer_input_is_tight():
+    # The input is 30,000 bytes and the result 100. In floats, the input's 120,000 lie beside those 30,000.
+    def on_board(spare):
+        reserve = {"ram": 252 * 1024 - spare}
+        return ep.profile(nn.Conv2d(3, 1, 10, 10), (1, 3, 100, 100), hw="nrf52840", reserve=reserve)
+
+    report = on_board(149_000)
+    assert report.totals.peak_ram_bytes < 34_000 and (report.fits, report.tight) == (None, ("ram",))
+    assert re.search(r"stay floats.* the arena is 150,\d\d\d bytes", " ".join(report.assumptions))
+    assert on_board(160_000).fits
+
+
+@needs_data
+def test_a_designs_error_covers_its_real_file(benchmark):
+    rows, board = benchmark("rows"), load_hardware("nrf52840")
+    for row in rows.read("arena.csv"):
+        if row["model"].startswith("models/mltk_") and row["smallest_arena_bytes"] and rows.library_of(row) == "dsp":
+            design = converted(trace(Spec(DATA / row["model"])).graph)
+            more = capacity_for(board, [], design).conversion
+            assert plan_arena(design, "dsp").size_bytes + more.ram >= int(row["smallest_arena_bytes"]), row
+            assert design.file_bytes + more.flash >= int(row["file_bytes"]), row
 
 
 def test_a_function_without_an_integer_kernel_runs_in_floats():

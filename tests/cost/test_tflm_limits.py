@@ -90,7 +90,19 @@ def test_operands_that_set_a_shape_must_be_constant(runs, probes):
 
 
 def test_indices_have_32_bits(runs, probes):
-    for name in "GATHER GATHER_ND PAD PADV2 ARG_MAX ARG_MIN MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_ALL".split():
+    for name in [
+        "GATHER",
+        "GATHER_ND",
+        "PAD",
+        "PADV2",
+        "ARG_MAX",
+        "ARG_MIN",
+        "MEAN",
+        "SUM",
+        "REDUCE_MAX",
+        "REDUCE_MIN",
+        "REDUCE_ALL",
+    ]:
         assert not runs(with_operand(usual(probes, name), 1, dtype="int64"))
 
 
@@ -104,8 +116,13 @@ def test_options(runs, probes):
 
 @pytest.mark.parametrize(
     ("changes", "is_plain"),
-    [({}, True), (dict.fromkeys((1, 5, 12)), False), (dict.fromkeys((9, 10, 11), (3,)), False)]
-    + [({16: (3, 3)}, False), (dict.fromkeys(range(20, 24), (3,)), False)],
+    [
+        ({}, True),
+        (dict.fromkeys((1, 5, 12)), False),
+        (dict.fromkeys((9, 10, 11), (3,)), False),
+        ({16: (3, 3)}, False),
+        (dict.fromkeys(range(20, 24), (3,)), False),
+    ],
 )
 def test_only_a_plain_lstm_runs(runs, changes, is_plain):
     shapes = dict.fromkeys(range(1, 9), (3, 3)) | dict.fromkeys(range(12, 16), (3,)) | changes

@@ -19,9 +19,9 @@ from energy_profiler.ir.graph import ACTIVATION, Graph, Node, Shape, Value
 from energy_profiler.ir.program import Operator, Program, Subgraph, Tensor
 
 # Of the file, beyond the numbers: a float scale and an int64 zero point; and a tensor's name, shape, buffer and share
-# of the operators. Names make the last vary from 110 to 540 in files from Keras.
+# of the operators. Names make the last vary from 110 to 560 in files from Keras.
 _SCALE_BYTES = 12
-_TENSOR_BYTES = 230
+TENSOR_BYTES, MAX_TENSOR_BYTES = 230, 560
 _QUANTISED = ("int8", "int16")
 _FUSING = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "SUB", "MUL", "DIV")
 
@@ -199,6 +199,6 @@ class Converter:
         unread_weights = tuple(self._constants.values())
         subgraph = Subgraph(tuple(self.operators), tuple(self._inputs), outputs, unread_weights)
         sizes = (
-            one.size_bytes * one.is_constant + _SCALE_BYTES * one.scales + _TENSOR_BYTES for one in subgraph.tensors()
+            one.size_bytes * one.is_constant + _SCALE_BYTES * one.scales + TENSOR_BYTES for one in subgraph.tensors()
         )
         return Program((subgraph,), sum(sizes), is_derived=True)

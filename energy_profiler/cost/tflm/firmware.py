@@ -7,6 +7,7 @@ from energy_profiler.cost.tflm.arena import resource_variables
 from energy_profiler.cost.tflm.limits import breach
 from energy_profiler.cost.tflm.persistent import is_known
 from energy_profiler.cost.tflm.rules import UNKNOWN
+from energy_profiler.cost.tflm.variants import float_ends_arena
 from energy_profiler.ir import count
 from energy_profiler.ir.graph import Graph
 from energy_profiler.ir.program import CUSTOM, VELA, Program
@@ -37,6 +38,11 @@ def notes(program: Program, library: str) -> Iterator[str]:
             "The arena, flash and operators are those of the file that the TFLite converter is likely to write, with "
             "no float input and a scale for each channel; profile that file for the figures to build with."
         )
+        if any(one.scales for one in (*program.subgraphs[0].inputs, *program.subgraphs[0].outputs)):
+            yield (
+                "If the inputs and outputs stay floats, which is the converter's default, the arena is "
+                f"{float_ends_arena(program, library):,} bytes."
+            )
     if library == "esp-nn":
         yield "ESP-NN's scratch buffers follow its source, which changes between releases; no run has checked them."
     if library == "reference":
