@@ -23,6 +23,7 @@ from energy_profiler.cost.tflm.planner import Buffer, place
 from energy_profiler.cost.tflm.rules import converted
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import load_hardware
+from energy_profiler.ir.program import Operator, Program, Subgraph, Tensor
 from energy_profiler.nn import Adder2d
 from energy_profiler.spec import Spec
 
@@ -83,6 +84,13 @@ def test_buffers_that_are_alive_together_never_overlap():
         for step in range(8):
             used = [at for b in buffers if b.first <= step <= b.last for at in range(b.offset, b.offset + b.size)]
             assert len(used) == len(set(used))
+
+
+def test_no_layer_needs_more_than_an_arena_whose_plan_overlaps_tensors():
+    data, result = (Tensor(index, (4096,), "int8") for index in range(2))
+    main = Subgraph((Operator("RELU", (data,), (result,), "relu"),), (data,), (result,))
+    arena = plan_arena(Program((main,), 0, offsets=(0, 0)), "reference")
+    assert arena.head_bytes == 4096 < arena.live_bytes["relu"] <= arena.size_bytes
 
 
 def test_a_float_file_runs_as_it_stands(tmp_path):

@@ -68,7 +68,7 @@ def plan_arena(program: Program, library: str) -> Arena:
     needed = max(needed, tail + planning)
     for ends in (program.subgraphs[0].inputs, program.subgraphs[0].outputs):
         tail = _kept(tail, _POINTER * len(ends)) + sum(map(_described, ends))
-    return Arena(aligned(max(needed, head + tail)) + MARGIN_BYTES, head, tail, _live_bytes(buffers, layers, tail))
+    return Arena(aligned(max(needed, head + tail)) + MARGIN_BYTES, head, tail, _live_bytes(buffers, layers, head, tail))
 
 
 def _kept(tail: int, *sizes: int) -> int:
@@ -100,8 +100,9 @@ def resource_variables(program: Program) -> dict[str, int]:
     return sizes
 
 
-def _live_bytes(buffers: list[Buffer], layers: list[str], tail: int) -> dict[str, int]:
+def _live_bytes(buffers: list[Buffer], layers: list[str], head: int, tail: int) -> dict[str, int]:
+    """A file's own plan may overlap buffers that are alive together, as Vela's does."""
     live: dict[str, int] = {}
     for layer, size in zip(layers, in_use(buffers, lambda buffer: buffer.size)[1:], strict=False):
-        live[layer] = max(live.get(layer, 0), tail + size)
+        live[layer] = max(live.get(layer, 0), tail + min(size, head))
     return live
