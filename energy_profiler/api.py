@@ -16,6 +16,7 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import load_hardware
 from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.custom import Rules, UserRule
+from energy_profiler.lowering.named_sizes import Unbounded, giving
 from energy_profiler.passes import deploy
 from energy_profiler.passes.dtypes import network_dtypes
 from energy_profiler.passes.what_if import Changes, apply
@@ -38,6 +39,7 @@ def profile(
     bits: Mapping[str, str] | str | None = None,
     data: Any = None,
     reserve: Reserve = None,
+    size: Mapping[str, int] | None = None,
     arch: str | None = None,
     trust: bool = False,
     rules: Mapping[Any, UserRule] | None = None,
@@ -55,6 +57,7 @@ def profile(
         bits: Widths such as ``w4a8``, for all layers, or by globs on their names. The last match wins.
         data: Real samples, along the first axis of a file, a tensor, an array or each batch of an iterable.
         reserve: Room to keep for your own code, as in ``ram=64KiB`` or ``{"ram": "64KiB", "flash": 100_000}``.
+        size: Sizes and trip counts that the data decides, by the names that the report or the refusal gives them.
         arch: The architecture of a file that holds only weights, or the Python file with a saved module's classes.
         trust: Allow a file that runs code when it is opened, such as TorchScript.
         rules: Your own counts for a module class or an operator, each a function from a Call to Work.
@@ -147,21 +150,26 @@ def _deployed(recorded: Traced, opened: OpenedModule | OpenedGraph) -> Traced:
     return replace(traced, file_dtypes=network_dtypes(traced.graph)) if is_deployable else traced
 
 
-def _record(name: str, opened: OpenedModule | OpenedGraph, spec: Spec, shows_progress: bool = False) -> Traced:
-    try:
-        if isinstance(opened, OpenedGraph):
-            traced = trace_graph(name, opened, spec.inputs)
-        elif spec.data is not None:
+def _trace(name: str, opened: OpenedModule | OpenedGraph, spec: Spec, shows_progress: bool) -> Traced:
+    if isinstance(opened, OpenedGraph):
+        return trace_graph(name, opened, spec.inputs)
+    with ONE_AT_A_TIME:  # also between passes, when another thread may have borrowed the same model
+        if spec.data is not None:
             from energy_profiler.measure import trace_on_data
 
-            with ONE_AT_A_TIME:
-                keywords, rules = dict(spec.kwargs or {}), Rules(spec.rules)
-                traced = trace_on_data(opened.module, spec.inputs, keywords, rules, spec.data, shows_progress)
-        else:
-            from energy_profiler.capture.live import trace_module
+            keywords, rules = dict(spec.kwargs or {}), Rules(spec.rules)
+            return trace_on_data(opened.module, spec.inputs, keywords, rules, spec.data, shows_progress)
+        from energy_profiler.capture.live import trace_module
 
-            with ONE_AT_A_TIME:  # also between passes, when another thread may have borrowed the same model
-                traced = trace_module(opened.module, spec.inputs, spec.kwargs, opened.inputs, Rules(spec.rules))
+        return trace_module(opened.module, spec.inputs, spec.kwargs, opened.inputs, Rules(spec.rules))
+
+
+def _record(name: str, opened: OpenedModule | OpenedGraph, spec: Spec, shows_progress: bool = False) -> Traced:
+    try:
+        with giving(spec.size, can_measure=spec.data is not None):
+            traced = _trace(name, opened, spec, shows_progress)
+    except Unbounded as error:  # of a module; a file's reader has put its name in front already
+        raise ProfileError(f"{name!r} {error}, or measure it with --data") from None
     except RecursionError:
         raise ProfileError(
             f"{name!r} nests its layers, calls or inputs deeper than Python's recursion limit; "

@@ -28,6 +28,7 @@ from energy_profiler.common.progress import with_progress
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.ir.traced import Data, Traced
+from energy_profiler.lowering import named_sizes
 from energy_profiler.lowering.custom import Rules
 from energy_profiler.passes.spikes import fired_spikes, with_spiking_inputs
 from energy_profiler.readers.samples import Sample, open_samples, why_no_more
@@ -52,6 +53,7 @@ def trace_on_data(
     else:
         traced = trace_module(module, inputs, kwargs, (), rules)
     feed = _Feed(traced.inputs[: len(first)], subject)
+    trips = named_sizes.given().measured or {}
     are_spikes, meter = [part.dtype == torch.bool for part in first], None
     samples = feed.checked(chain([first], each))
     with closing(with_progress(samples, count, "Measuring") if shows_progress else samples) as shown, _collecting():
@@ -60,12 +62,16 @@ def trace_on_data(
             try:
                 if meter is None:
                     replay = Replay(module, call, rules)
+                    for counts in trips.values():
+                        counts.clear()
                     meter = Meter(traced.graph, replay, fired_spikes(with_spiking_inputs(replay.graph, are_spikes)))
                 meter.run(call, weight)
             except InputRejected as error:
                 raise ProfileError(f"on sample {feed.count - 1:,} of {subject}, {_cause(error)}; correct it") from error
     assert meter
-    graph = with_spiking_inputs(meter.measured(), are_spikes)
+    if any(trips.values()):  # the same nodes, with other repeats
+        traced = trace_module(module, inputs, kwargs, (), rules)
+    graph = with_spiking_inputs(meter.measured(traced.graph), are_spikes)
     notes = [*feed.notes(), *map(_unseen_note, list(meter.unseen)[:1])]
     return replace(
         traced,

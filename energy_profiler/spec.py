@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from energy_profiler.hardware import expand_targets
 from energy_profiler.ir.inputs import parse_input
 from energy_profiler.lowering.custom import UserRule
+from energy_profiler.lowering.named_sizes import Sizes, parse_sizes
 from energy_profiler.passes.what_if import Changes, combined, variants
 from energy_profiler.passes.widths import bit_settings
 from energy_profiler.report.fit import Reserve, parse_reserve
@@ -63,6 +64,10 @@ class Spec(Struct, frozen=True):
     data: Annotated[Any, Option(
         "--data", "FILE", is_path=True, varies=True,
         help="Measure effective terms and firing rates on real samples: .npy, .npz, .pt or safetensors.",
+    )] = None
+    size: Annotated[Sizes, Option(
+        "--size", "NAME=N", type=list[str], parse=parse_sizes, varies=True,
+        help="A size or a trip count that the data decides, by the name that the report or the refusal gives it.",
     )] = None
     # fmt: on
     bits: Annotated[
@@ -132,7 +137,8 @@ class Spec(Struct, frozen=True):
     def labels(self) -> tuple[str, ...]:
         """As in ``prompt=128``, or the bare key for a flag."""
         given = ((option.key, getattr(self, field)) for field, option in OPTIONS.items() if option.labels)
-        return tuple(key if value is True else f"{key}={value}" for key, value in given if value)
+        sizes = (f"{name}={size}" for name, size in sorted(parse_sizes(self.size).items()))
+        return (*(key if value is True else f"{key}={value}" for key, value in given if value), *sizes)
 
 
 OPTIONS: dict[str, Option] = {

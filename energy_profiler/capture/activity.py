@@ -26,9 +26,8 @@ _Key = tuple[str, str, int]
 class Meter:
     def __init__(self, graph: Graph, replay: Replay, spikes: Collection[Value]) -> None:
         """``spikes`` are the values of the replay's own graph whose firing is to be counted."""
-        self._graph, self._replay = graph, replay
-        self._recorded = Counter[tuple[str, str]]()
-        self._keys = list(_keys(graph.nodes, self._recorded))
+        self._replay = replay
+        self._recorded = Counter((node.layer, node.op.kind) for node in graph.nodes)
         made = zip(_keys(replay.graph.nodes, Counter()), replay.graph.nodes, strict=True)
         self._firing = {key for key, node in made if node.outputs and node.outputs[0] in spikes}
         self._effective, self._fired, self._neurons = Counter[_Key](), Counter[str](), Counter[str]()
@@ -59,15 +58,29 @@ class Meter:
             self.unseen[contractions[0][0][0]] = None
         return ((key, min(count, terms)) for (key, terms), count in zip(contractions, counts, strict=True))
 
-    def measured(self) -> Graph:
-        """The graph, with the share of each contraction's terms that was effective."""
+    def measured(self, graph: Graph) -> Graph:
+        """The graph, with the share of each contraction's terms that was effective.
+
+        A loop is run trip by trip and recorded once, so the contractions of a layer in one share a figure.
+        """
+        looped = {(node.layer, node.op.kind) for node in graph.nodes if node.repeats != 1}
+
+        def pool(key: _Key) -> tuple[Any, ...]:
+            return key[:2] if key[:2] in looped else key
+
+        pools = list(map(pool, _keys(graph.nodes, Counter())))
+        effective, terms = Counter[Any](), Counter[Any]()
+        for key, count in self._effective.items():
+            effective[pool(key)] += count
+        for own, node in zip(pools, graph.nodes, strict=True):
+            terms[own] += self._weight * node.op.terms * node.repeats if type(node.op) is Contract else 0
         nodes = (
-            replace(node, op=replace(op, effective=(self._effective[key], self._weight * op.terms or 1)))
+            replace(node, op=replace(op, effective=(min(effective[own], terms[own]), terms[own] or 1)))
             if type(op := node.op) is Contract
             else node
-            for key, node in zip(self._keys, self._graph.nodes, strict=True)
+            for own, node in zip(pools, graph.nodes, strict=True)
         )
-        return replace(self._graph, nodes=tuple(nodes))
+        return replace(graph, nodes=tuple(nodes))
 
     def firing_rates(self) -> dict[str, float]:
         return {layer: self._fired[layer] / neurons for layer, neurons in self._neurons.items() if neurons}

@@ -86,7 +86,7 @@ def _capture_in_place(
     module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], rules: Rules, confirm_errors: bool
 ) -> Graph:
     try:
-        return record(module, args, kwargs, rules, with_values=False)
+        return _on_phantoms(module, args, kwargs, rules)
     except _Unwatched:
         return record(module, args, kwargs, rules, with_values=True, is_native=True)
     except NeedsValues:
@@ -107,6 +107,17 @@ def _capture_in_place(
         if unconfirmed:
             raise unconfirmed from unconfirmed.__cause__
         raise
+
+
+def _on_phantoms(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], rules: Rules) -> Graph:
+    """``torch.cond`` and the loops load dynamo, which then compiles the recorder. Once loaded, it can be kept out."""
+    if not private.has_dynamo():
+        try:
+            return record(module, args, kwargs, rules, with_values=False)
+        except (Exception, NeedsValues):
+            if not private.has_dynamo():
+                raise
+    return record(module, args, kwargs, rules, with_values=False)
 
 
 def record(

@@ -62,9 +62,13 @@ def unrecorded(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+def has_dynamo() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
 def eager() -> AbstractContextManager[Any]:
     """Run compiled modules as plain Python. Nothing is compiled unless dynamo is loaded."""
-    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+    return torch.compiler.set_stance("force_eager") if has_dynamo() else nullcontext()
 
 
 def unoptimised_script() -> AbstractContextManager[Any]:

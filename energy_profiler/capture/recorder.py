@@ -15,6 +15,7 @@ from torch import Tensor
 
 from energy_profiler.capture import composites, private, shapes
 from energy_profiler.capture.checks import Site
+from energy_profiler.capture.control import Subgraphs
 from energy_profiler.capture.infer import SIZE_AGNOSTIC, NeedsValues, gather, result_layouts, substitute
 from energy_profiler.capture.layers import Layers
 from energy_profiler.capture.layout import Layout, dtype_name, layout_of
@@ -29,6 +30,7 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.graph import ACTIVATION, BUFFER, LITERAL, PARAMETER, Node, Value
 from energy_profiler.lowering import aten
+from energy_profiler.lowering.aten.control import RULES as CONTROL_FLOW
 from energy_profiler.lowering.custom import Rules
 
 # Floating-point work on larger tensors is not done for real unless the model needs it. Masks and tables
@@ -114,6 +116,7 @@ class Recorder(private.DispatchMode):
         self.packed = PackedWeights(layers.modules, builder, tracker)
         self.outside = Outside(builder)
         self.looks = Looks(builder, self.outside, flipped)
+        self._subgraphs = Subgraphs(builder, tracker, self)
         self.needed_values = False
         self.bug: Exception | None = None  # the first of our own, which the model may have caught or reworded
         self.error: Exception | None = None  # the last that an operator raised
@@ -298,6 +301,11 @@ class Recorder(private.DispatchMode):
         with self:
             return composites.DEFINITIONS[_calls[id(func)].op.name](*args, **kwargs)
 
+    def _run_control(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self.with_values:
+            return self._run_composite(func, args, kwargs)
+        return self._subgraphs.call(_calls[id(func)].op.full_name, args)
+
     def _run_python_kernel(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         with self:
             return private.run_cpu_kernel(func, args, kwargs)
@@ -364,6 +372,8 @@ def _describe(func: Any) -> _Call:
         takeover = Recorder._export_data
     elif op.name in _QUERIES or op.name.startswith("profiler::"):
         takeover = Recorder._query
+    elif op.full_name in CONTROL_FLOW:
+        takeover = Recorder._run_control
     elif op.name in composites.DEFINITIONS:
         takeover = Recorder._run_composite
     elif _PYTHON_KERNELS.fullmatch(op.full_name):

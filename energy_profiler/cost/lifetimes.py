@@ -1,6 +1,7 @@
 """When each activation is in use. Where it lies in RAM is up to a planner."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from msgspec import Struct
 
@@ -22,7 +23,10 @@ def lifetimes(graph: Graph, kernels: Sequence[Kernel]) -> list[Lifetime]:
     last_read |= dict.fromkeys((value.storage for value in graph.outputs), len(kernels))
     born = dict.fromkeys(graph.inputs, -1)
     born |= {value: step for step, kernel in enumerate(kernels) for value in kernel.writes}
+    # The side of a branch that is not counted has no repeats, and lies in the same loop as the work that follows it.
     repeats = [kernel.head.repeats for kernel in kernels]
+    if 0 in repeats:
+        repeats = list(accumulate(reversed(repeats), lambda later, own: own or later))[::-1]
     if max(repeats, default=1) > 1:
         _extend_over_loops(last_read, born, repeats)
     return [Lifetime(value, value.size_bytes, step, last_read.get(value, step)) for value, step in born.items()]

@@ -56,6 +56,11 @@ def _is_packed_or_starts_cold(graph: Graph, hardware: Hardware) -> bool:
     return is_widened or notes.PACKED in graph.assumptions or notes.STEADY in graph.assumptions
 
 
+def _has_control_flow(graph: Graph, hardware: Hardware) -> bool:
+    """Loops used to be listed or unrolled, and each format had its own way with a branch."""
+    return any(note.startswith(notes.CONTROL) for note in graph.assumptions)
+
+
 _MEMORY = "params size_bytes flash_bytes peak_ram_bytes memory_energy_j"
 
 # One line for each change that gave an unchanged model another figure on an unchanged profile. Reports store
@@ -71,6 +76,9 @@ REVISIONS = [
     Revision("flash_bytes peak_ram_bytes", lambda graph, hardware: hardware.runs_tflm, only_prices=True),
     Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _is_packed_or_starts_cold),
     Revision(_MEMORY, lambda graph, hardware: notes.SCALES in graph.assumptions),
+    Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _has_control_flow),
+    Revision(f"{' '.join(PRODUCTS)} {_MEMORY}", lambda graph, hardware: notes.STORED in graph.assumptions),
+    Revision("mul add compare special", lambda graph, hardware: any(n.op.kind == "signal" for n in graph.nodes)),
 ]
 
 _ENERGY_PARTS = {"mul_energy_j", "add_energy_j", "compute_energy_j"}

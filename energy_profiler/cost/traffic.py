@@ -50,7 +50,7 @@ def _accesses(kernel: Kernel) -> tuple[dict[Value, int], int]:
         table = head.inputs[0].storage
         read[table] = min(read[table], head.outputs[0].elements)
     elif head.op.kind == "hold":
-        read = dict.fromkeys(read, 0)
+        read, written = dict.fromkeys(read, 0), 0
     elif head.op.kind == "update" and len(kernel.nodes) == 1:
         read[head.inputs[0].storage] = 0
         written = head.outputs[0].dtype.bytes_of(head.inputs[-1].elements)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
+from typing import Any
 
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.doubts import Code, Doubt
@@ -57,6 +58,11 @@ class Builder:
         self.origins: dict[Value, Origin] = {}
         self._offline_macs: Counter[str] = Counter()
 
+    @property
+    def tables(self) -> tuple[dict[Any, Any], ...]:
+        """All that emitting adds to, besides the nodes and what is noted of their Values."""
+        return self._parameters, self._offline_macs, self.assumptions, self.doubts, self.overwritten
+
     def add_parameter(self, layer: str, elements: int, dtype: str) -> None:
         count, size = self._parameters.get(layer, (0, 0))
         self._parameters[layer] = (count + elements, size + DTYPES[dtype].bytes_of(elements))
@@ -101,7 +107,7 @@ class Builder:
 
     def hold(self, layer: str, constants: tuple[Value, ...]) -> None:
         """Keep constants in flash that this inference does not read."""
-        self._append(Node(Move("hold"), constants, (), layer))
+        self._append(Node(Move("hold"), constants, (), layer, self.repeats))
 
     def emit_many(self, op: Op, inputs: tuple[Value, ...], like: Iterable[Value]) -> tuple[Value, ...]:
         """Add an operator whose outputs have the shapes and dtypes of ``like``."""

@@ -109,7 +109,7 @@ class Move(Struct, frozen=True, gc=False):
     """Memory traffic without arithmetic.
 
     ``gather`` reads only what it returns, ``update`` writes only its later inputs into its first, and
-    ``hold`` reads nothing but keeps its inputs in flash.
+    ``hold`` moves nothing: it keeps its inputs in flash or RAM until then, and its outputs take RAM from then on.
     """
 
     kind: Literal["concat", "pad", "patches", "gather", "update", "copy", "hold"]

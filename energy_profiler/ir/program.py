@@ -77,8 +77,9 @@ class Program(Struct, frozen=True):
 
     @property
     def operators(self) -> tuple[Operator, ...]:
-        """Those of one inference, in order."""
-        return self.subgraphs[0].operators
+        """Those of one inference: the first subgraph's in order, then those that its loops and branches run."""
+        first, *others = self.subgraphs
+        return first.operators + tuple(op for subgraph in others for op in subgraph.operators if op.repeats)
 
     def all_operators(self) -> Iterator[Operator]:
         return (op for subgraph in self.subgraphs for op in subgraph.operators)

@@ -15,7 +15,8 @@ Numbers = list[Any]  # in row-major order
 MAX_NUMBERS = 512  # shape arithmetic needs far fewer
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{kind: getattr(operator, kind) for kind in ("add", "sub", "mul", "neg", "abs", "eq", "lt", "le", "gt", "ge")},
+    **{kind: getattr(operator, kind) for kind in ("add", "sub", "mul", "neg", "abs")},
+    **{kind: getattr(operator, kind) for kind in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{kind: getattr(math, kind) for kind in ("floor", "ceil", "sqrt", "fmod", "pow", "log", "exp")},
     "div": lambda a, b: a / b if isinstance(a, float) else abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
     "floor_divide": operator.floordiv,

@@ -71,6 +71,8 @@ class _Runs:
         nodes, head, end = self._nodes, self._nodes[start], start + 1
         if len(head.outputs) != 1 or end == len(nodes) or type(nodes[end].op) not in _JOINING:
             return end
+        if head.op.kind == "hold":  # it runs nothing
+            return end
         size = _size(head.outputs + head.inputs if rowwise else head.outputs)
         shared = {value.storage for value in head.inputs} if rowwise else ()
         inner = {head.outputs[0]}

@@ -65,7 +65,8 @@ def _weighted(graph: Graph) -> list[tuple[Node, Contract]]:
 def without_multiplications(widths: Widths | None, graph: Graph) -> Graph:
     """With operands of these widths, or with none, as adder layers. The first and last layers still multiply."""
     weighted = _weighted(graph)
-    kept = {node.inputs[1].identity for node, _ in weighted[:1] + weighted[-1:]}
+    counted = [node for node, _ in weighted if node.repeats]  # unlike the cheaper side of a branch
+    kept = {node.inputs[1].identity for node in counted[:1] + counted[-1:]}
     chosen = {
         id(node)
         for node, op in weighted

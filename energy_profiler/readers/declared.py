@@ -33,7 +33,7 @@ def _trace(opened: OpenedGraph, inputs: Any) -> Traced:
     known = {
         size: actual
         for position, one in given.items()
-        for size, actual in zip(opened.declared[position].sizes, one.shape, strict=True)
+        for size, actual in zip(opened.declared[position].sizes, one.shape, strict=False)
         if isinstance(size, str) and size
     }
     settled, graph = _settle(opened, given, known)
@@ -83,7 +83,7 @@ def _match(declared: Sequence[Declared], given: Sequence[Input]) -> dict[int, In
     for one in given:
         position = names.index(one.name) if one.name else next(free)
         wanted = declared[position]
-        if len(one.shape) != len(wanted.sizes) or one.dtype not in (None, wanted.dtype):
+        if (wanted.has_rank and len(one.shape) != len(wanted.sizes)) or one.dtype not in (None, wanted.dtype):
             raise ProfileError(f"takes {_listed([wanted])}; give --input with those axes and that dtype")
         matched[position] = Input(one.shape, wanted.dtype, "given", wanted.name)
     return matched
@@ -102,14 +102,16 @@ def _settle(opened: OpenedGraph, given: dict[int, Input], known: dict[str, int])
     def read(batch: Axes, size: int) -> Graph:
         return opened.read(inputs(batch, size))
 
-    for batch, is_named in _possible_batches(left, known):
+    for batch, is_named in _possible_batches(left, known, bool(given)):
         single = read(batch, 1)
         if is_batch(single, partial(read, batch), is_named):
             return inputs(batch, 1), single
     return inputs(set(), 1), read(set(), 1)
 
 
-def _possible_batches(declared: dict[int, Declared], known: dict[str, int]) -> Iterator[tuple[Axes, bool]]:
+def _possible_batches(
+    declared: dict[int, Declared], known: dict[str, int], some_are_given: bool
+) -> Iterator[tuple[Axes, bool]]:
     """The axes that may be the batch, likeliest first, and whether their names say so."""
     free = {
         (position, axis): size
@@ -123,6 +125,8 @@ def _possible_batches(declared: dict[int, Declared], known: dict[str, int]) -> I
     first = {(position, axis) for position, axis in unnamed if axis == 0}
     first = first if any(len(declared[position].sizes) > 1 for position, _ in first) else set()
     second = {(position, 1) for position, _ in first if len(declared[position].sizes) > 2} & unnamed  # time first
+    if some_are_given and not first:  # a recurrent state, layers first, beside the input that it goes with
+        second = {(position, axis) for position, axis in unnamed if axis == 1 and len(declared[position].sizes) == 3}
     for axes in (named | {place for place in first if not free[place]},) if named else (first, second):
         names = {free[place] for place in axes} - {""}
         batch = axes | {place for place, name in free.items() if name in names}

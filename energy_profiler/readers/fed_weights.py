@@ -22,8 +22,9 @@ def doubt_fed_weights(builder: Builder, fixed_inputs: Mapping[Value, str]) -> No
             if weight and weight is not origins[0] and (node.op.kind != "matmul" or len(weight.shape) == 2):
                 fed.add(weight)
         elif node.op.kind == "gather":
-            if origins[0] and len(origins[0].shape) == 2 and origins[0].shape[0] > 1 and origins[-1]:
-                fed.add(origins[0])  # a table that another input indexes
+            table, indices = origins[0], origins[-1]
+            if table and len(table.shape) == 2 and table.shape[0] > 1 and indices and indices.dtype != "bool":
+                fed.add(table)  # another input indexes it, and is no mask
         elif len(made := [one for one, value in zip(origins, node.inputs, strict=True) if value.elements > 1]) == 1:
             sources.update({value: made[0] for value in node.outputs if made[0] and value.elements == made[0].elements})
     if fed:

@@ -39,6 +39,7 @@ class Declared(Struct, frozen=True):
     dtype: str
     exported: tuple[int, ...] = ()  # the sizes that it was exported with; 0 where the file does not say
     least: tuple[int, ...] = ()  # the smallest sizes that it takes, if the file says
+    has_rank: bool = True  # else it takes any shape, and is a scalar unless one is given
 
 
 class OpenedGraph(Struct, frozen=True):

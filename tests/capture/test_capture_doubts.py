@@ -97,8 +97,6 @@ def routed(m, x):
         lambda m, x: x.unique(),
         lambda m, x: F.one_hot(x.long()),
         lambda m, x: x.repeat_interleave(x[:, 0].long(), 0),
-        lambda m, x: torch.cond(x.sum() > 0, lambda t: t.clone(), lambda t: m.small(t), (x,)),
-        lambda m, x: torch.while_loop(lambda t: t.sum() > 99, lambda t: (m.small(t),), (x,)),
         lambda m, x: m.big(x) if torch.rand(()) < 1e-6 else x,
         lambda m, x: m.big(x) if torch.randint(10**6, ()) == 0 else x,
         lambda m, x: m.big(x) if random.random() < 1e-6 else x,

@@ -102,7 +102,7 @@ def test_a_program_is_counted_at_its_exported_length(tmp_path, batch_first, step
 
 def test_a_size_that_the_data_decides_is_doubted(of_tflite):
     file = TFLiteFile()
-    kept = file.op("UNIQUE", [file.input(100)], [(-1,), (100,)])[0]
+    kept = file.op("MyUnique", [file.input(100)], [(-1,), (100,)])[0]
     file.op("TANH", [kept], (-1,))
     assert codes(of_tflite(file)) == ["data-dependent"]
 
@@ -133,7 +133,7 @@ def test_onnx_weights_take_flash_wherever_they_are(of_onnx, condition):
     assert (totals.params, totals.flash_bytes) == (32 + 64 + 100, 4 * (32 + 64 + 100))
 
 
-@pytest.mark.parametrize(("operator", "doubts"), [("TANH", ["left-out"]), ("WHILE", [])])
+@pytest.mark.parametrize(("operator", "doubts"), [("TANH", ["left-out"]), ("MyLoop", [])])
 def test_other_tflite_subgraphs(of_tflite, operator, doubts):
     file = TFLiteFile()
     file.op(operator, [file.input(1, 8)], (1, 8))

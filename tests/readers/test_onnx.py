@@ -179,12 +179,6 @@ def test_work_without_a_rule_is_listed(profile):
     assert ([one.layer for one in report.uncounted], report.totals.flash_bytes) == (["odd"], 4 * 32)
     assert any("own::Mystery in 'odd'" in note and "1 operator." in note for note in report.assumptions)
 
-    body = helper.make_graph(
-        [node("MatMul", "x,w", "step")], "body", [info("i"), info("go")], [info("go"), info("step")]
-    )
-    report = profile(model_of([node("Loop", "times", "y", body=body)], (2, 8), constants | {"times": 3}))
-    assert [one.op for one in report.uncounted] == ["Loop"]
-
 
 def test_steps_out_of_order_are_sorted(profile):
     nodes = [node("Relu", "t", "y"), node("MatMul", "x,w", "t")]

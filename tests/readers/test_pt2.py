@@ -217,20 +217,8 @@ def test_sizes_that_depend_on_the_data(tmp_path):
     assert masked.totals.special == 15
     assert any("at its largest" in sentence for sentence in masked.assumptions)
     unbounded = One(lambda m, x: torch.ones(x.sum().item()) * x[0])
-    assert "no upper bound" in refusal(save(tmp_path / "b.pt2", unbounded, torch.ones(2, dtype=torch.int64)))
-
-
-def test_control_flow_is_counted_or_listed(tmp_path):
-    def forward(m, x):
-        x = torch.cond(x.sum() > 0, lambda x: m.small(x).repeat(1, 4), lambda x: m.large(x), (x,))
-        return torch.while_loop(lambda x: x.sum() < 9, lambda x: (x * 2,), (x,))
-
-    report = ep.profile(
-        save(tmp_path / "m.pt2", One(forward, small=nn.Linear(8, 2), large=nn.Linear(8, 8)), torch.ones(1, 8))
-    )
-    assert report.totals.macs == rows(report)["large"].macs == 64
-    assert report.totals.flash_bytes == 4 * (18 + 72)
-    assert [entry.op for entry in report.uncounted] == ["higher_order::while_loop"]
+    assert "--size length=" in refusal(save(tmp_path / "b.pt2", unbounded, torch.ones(2, dtype=torch.int64)))
+    assert ep.profile(tmp_path / "b.pt2", size={"length": 40}).totals.mul == 40
 
 
 def test_a_quantised_graph_counts_as_int8(tmp_path):

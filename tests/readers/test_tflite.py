@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from flatbuffers import flexbuffers
 from folders import SHARED
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -286,7 +287,7 @@ def unknown(kind, shape):
     ("file", "op"),
     [
         (unknown("MyKernel", (1, 8)), "custom MyKernel"),
-        (unknown("WHILE", (-1, 8)), "WHILE"),
+        (unknown("HASHTABLE_FIND", (-1, 8)), "HASHTABLE_FIND"),
         (lstm(peepholes=True), "UNIDIRECTIONAL_SEQUENCE_LSTM"),
     ],
 )
@@ -297,8 +298,8 @@ def test_what_has_no_rule_is_listed(profile, file, op):
 def test_sizes_that_cannot_be_settled_are_refused(profile):
     assert "fixes its input" in refusal(profile, net(), (1, 64, 64, 3))
     assert "rejects" in refusal(profile, net(-1), (1, 2, 2, 3))
-    assert "only known as it runs" in refusal(profile, unknown("WHILE", (-1, 8)), (2, 8))
-    assert "only known as it runs" in refusal(profile, unknown("WHILE", (-1, -1)))
+    assert "only known as it runs" in refusal(profile, unknown("HASHTABLE_FIND", (-1, 8)), (2, 8))
+    assert "only known as it runs" in refusal(profile, unknown("HASHTABLE_FIND", (-1, -1)))
 
 
 def test_layer_names(profile):
@@ -336,7 +337,7 @@ def test_torch_is_not_imported(tmp_path):
         ("tensors", 1, {"Shape": [80, 3, 3, 3]}, "shorter than its shape"),
         ("tensors", 3, {"Shape": [1, -16, 16, 8]}, "impossible shape"),
         ("tensors", 3, {"Shape": [2**31 - 1] * 4}, "impossible shape"),
-        ("tensors", -2, {"Shape": []}, "wrong rank"),
+        ("tensors", -2, {"Shape": [], "HasRank": True}, "wrong rank"),
         ("tensors", 3, {"Type": 99}, "unknown TFLite type"),
     ],
 )
@@ -383,3 +384,69 @@ def test_either_field_names_the_operator(field, tmp_path):
     file.conv(file.input(1, 8, 8, 3), file.weight(4, 1, 1, 3), file.weight(4), (1, 8, 8, 4))
     (tmp_path / "model.tflite").write_bytes(file.to_bytes([field]))
     assert ep.profile(tmp_path / "model.tflite").totals.macs == 8 * 8 * 4 * 3
+
+
+def test_tensors_with_no_rank(profile):
+    f = TFLiteFile()
+    x = f.conv(f.input(), f.weight(8, 3, 3, 3), -1, ())
+    f.op("FULLY_CONNECTED", [f.op("RELU", [x], ()), f.weight(5, 8), -1], (), "FullyConnected")
+    assert "give it with --input" in refusal(profile, f)
+    assert profile(f, (1, 6, 6, 3))["totals"]["macs"] == 6 * 6 * 8 * (27 + 5)
+
+
+def test_a_shape_that_is_unpacked(profile):
+    f = TFLiteFile()
+    x = f.input(-1, 6, 8)
+    shape = f.op("SHAPE", [x], (3,), dtype="int32")
+    batch, steps, width = f.op("UNPACK", [shape], [()] * 3, "Unpack", dtype="int32", Num=3)
+    rows = f.op("MUL", [batch, steps], (), dtype="int32")
+    x = f.op("RESHAPE", [x, f.op("PACK", [rows, width], (2,), "Pack", dtype="int32", ValuesCount=2)], (-1, 8))
+    f.op("FULLY_CONNECTED", [x, f.weight(5, 8), -1], (-1, 5), "FullyConnected")
+    assert profile(f, (2, 6, 8))["totals"]["macs"] == 2 * 6 * 8 * 5
+
+
+def with_stored_weight(kind, size, **fields):
+    f = TFLiteFile()
+    f.buffers.append(bytes(size))
+    weight = f.tensor((16, 64), kind, Buffer=1, **fields)
+    f.op("FULLY_CONNECTED", [f.input(1, 64), weight, -1], (1, 16), "FullyConnected")
+    return f
+
+
+@pytest.mark.parametrize(("kind", "bits"), [(17, 4), (18, 16), (19, 2), (20, 4), (21, 8), (22, 8)])
+def test_newer_dtypes(profile, kind, bits):
+    totals = profile(with_stored_weight(kind, 1024 * bits // 8))["totals"]
+    assert (totals["params"], totals["size_bytes"]) == (1024, 1024 * bits // 8)
+
+
+def test_block_scales_take_flash(profile):
+    def blockwise(builder, table, tables):
+        builder.StartObject(3)
+        for slot, number in enumerate((3, -1, 32)):  # the scales, no zero points, and the block's size
+            builder.PrependInt32Slot(slot, number, 0)
+        return table("QuantizationParameters", DetailsType=2, Details=builder.EndObject())
+
+    f = with_stored_weight("int4", 512, Quantization=blockwise)
+    assert f.weight(16, 2, dtype="float16") == 3
+    totals = profile(f)["totals"]
+    assert (totals["params"], totals["flash_bytes"]) == (1024, 512 + 32 * 2)
+
+
+def test_a_sparse_weight_is_its_entries(profile):
+    def rows(builder, table, tables):
+        lists = {"ArraySegments": table("Int32Vector", Values=[0] * 17)}
+        lists["ArrayIndices"] = table("Uint8Vector", Values=bytes(100))
+        axis = table("DimensionMetadata", Format=1, ArraySegmentsType=1, ArrayIndicesType=3, **lists)
+        return table("SparsityParameters", DimMetadata=tables([table("DimensionMetadata", DenseSize=16), axis]))
+
+    totals = profile(with_stored_weight("float32", 400, Sparsity=rows))["totals"]
+    assert (totals["macs"], totals["params"], totals["flash_bytes"]) == (100, 100, 400 + 17 * 4 + 100)
+
+
+def test_signal_operators(profile):
+    f = TFLiteFile("int16")
+    x = f.op("SignalRfft", [f.op("SignalWindow", [f.input(480), f.weight(480)], (480,))], (514,))
+    f.op("SignalEnergy", [x], (257,), dtype="uint32")
+    f.operators[-1]["CustomOptions"] = bytes(flexbuffers.Dumps({"start_index": 5, "end_index": 241}))
+    report = profile(f)
+    assert (report["totals"]["mul"], report["uncounted"]) == (480 + 512 * 9 + 2 * 236, [])

@@ -13,9 +13,16 @@ class TFLiteFile:
     def __init__(self, dtype="float32"):
         self.dtype = dtype
         self.tensors, self.operators, self.inputs, self.buffers = [], [], [], [b""]
+        self.outputs, self.graphs = None, []
+
+    def subgraph(self):
+        """Another graph of this file, to be filled in the same way. The first has the index 1."""
+        self.graphs.append(TFLiteFile(self.dtype))
+        self.graphs[-1].buffers = self.buffers
+        return self.graphs[-1]
 
     def tensor(self, shape, dtype=None, name="", **fields):
-        kind = getattr(tflite.TensorType, (dtype or self.dtype).upper())
+        kind = dtype if type(dtype) is int else getattr(tflite.TensorType, (dtype or self.dtype).upper())
         stored = [1 if size == -1 else size for size in shape]
         self.tensors.append({"Shape": stored, "ShapeSignature": list(shape), "Type": kind, "Name": name, **fields})
         return len(self.tensors) - 1
@@ -51,6 +58,8 @@ class TFLiteFile:
         builder = flatbuffers.Builder()
 
         def field(value):
+            if callable(value):
+                return value(builder, table, tables)
             if isinstance(value, str):
                 return builder.CreateString(value)
             if isinstance(value, bytes):
@@ -77,25 +86,29 @@ class TFLiteFile:
 
         def operator(kind, options, **fields):
             if options[0]:
-                fields["BuiltinOptions"] = table(f"{options[0]}Options", **options[1])
-                fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, f"{options[0]}Options")
+                slot = "BuiltinOptions2" if kind.startswith("STABLEHLO") else "BuiltinOptions"
+                fields[slot] = table(f"{options[0]}Options", **options[1])
+                fields[f"{slot}Type"] = getattr(getattr(tflite, slot), f"{options[0]}Options")
             return table("Operator", **{"OpcodeIndex": kinds.index(kind), **fields})
 
-        kinds = list(dict.fromkeys(op["kind"] for op in self.operators))
+        kinds = list(dict.fromkeys(op["kind"] for graph in (self, *self.graphs) for op in graph.operators))
         buffers = tables([table("Buffer", Data=contents) for contents in self.buffers])
-        graph = table(
-            "SubGraph",
-            Tensors=tables(
-                [table("Tensor", **fields) for fields in self.tensors[: min(map(min, subgraphs), default=None)]]
-            ),
-            Operators=tables([operator(**op) for op in self.operators]),
-            Inputs=self.inputs,
-            Outputs=self.operators[-1]["Outputs"],
-        )
+        graphs = [
+            table(
+                "SubGraph",
+                Tensors=tables(
+                    [table("Tensor", **fields) for fields in graph.tensors[: min(map(min, subgraphs), default=None)]]
+                ),
+                Operators=tables([operator(**op) for op in graph.operators]),
+                Inputs=graph.inputs,
+                Outputs=graph.outputs or graph.operators[-1]["Outputs"],
+            )
+            for graph in (self, *self.graphs)
+        ]
         others = [
             table("SubGraph", Tensors=tables([table("Tensor", **self.tensors[i]) for i in one])) for one in subgraphs
         ]
         codes = tables([code(kind) for kind in kinds])
-        model = table("Model", Version=3, OperatorCodes=codes, Subgraphs=tables([graph, *others]), Buffers=buffers)
+        model = table("Model", Version=3, OperatorCodes=codes, Subgraphs=tables([*graphs, *others]), Buffers=buffers)
         builder.Finish(model, b"TFL3")
         return bytes(builder.Output())

@@ -68,6 +68,8 @@ def converted(graph: Graph) -> Program:
         if node.op.kind == "hold":
             for value in node.inputs:
                 converter.read(value)
+            for value in node.outputs:  # what a loop carries
+                converter.hold(value, converter.tensor(value.shape, value.dtype))
         elif node.outputs:
             rule = _function if type(node.op) is Map else _RULES.get(node.op.kind) if node.inputs else None
             (rule if rule and type(node.op) in (Map, Contract, Reduce, Move) else _other)(converter, node)

@@ -22,7 +22,7 @@ def flattened(values: Iterable[Value | None], sequences: Sequences) -> Iterator[
         yield from sequences.get(value.storage, (value,))
 
 
-def _sequence(call: Call, members: Iterable[Value]) -> Value:
+def sequence(call: Call, members: Iterable[Value]) -> Value:
     held = tuple(members)
     handle = tensor((len(held), 0), "bool", max((LITERAL, *(one.role for one in held))))
     call.sequences[handle] = held
@@ -45,13 +45,13 @@ def _at(call: Call) -> Value:
 def _insert(call: Call) -> Value:
     members = _members(call)
     members.insert((call.integers(2) or [len(members)])[0], call[1])
-    return _sequence(call, members)
+    return sequence(call, members)
 
 
 def _erase(call: Call) -> Value:
     members = _members(call)
     del members[index_in(len(members), (call.integers(1) or [-1])[0])]
-    return _sequence(call, members)
+    return sequence(call, members)
 
 
 def _split(call: Call) -> Value:
@@ -65,7 +65,7 @@ def _split(call: Call) -> Value:
     require(sum(sizes) == length)
     keeps = split or call.get("keepdims", 1)
     spans = pairwise(accumulate(sizes, initial=0))
-    return _sequence(call, (layout.selected(call, {axis: slice(*span) if keeps else span[0]}) for span in spans))
+    return sequence(call, (layout.selected(call, {axis: slice(*span) if keeps else span[0]}) for span in spans))
 
 
 def _concat(call: Call) -> Value:
@@ -82,7 +82,7 @@ def _has_element(call: Call) -> Value:
 
 
 RULES: dict[str, Rule] = table(
-    ("SequenceEmpty SequenceConstruct", lambda call: _sequence(call, call.values)),
+    ("SequenceEmpty SequenceConstruct", lambda call: sequence(call, call.values)),
     ("SequenceLength", lambda call: call.literal((), "int64", [len(_members(call))])),
     ("SequenceAt", _at),
     ("SequenceInsert", _insert),

@@ -3,6 +3,7 @@
 import re
 from collections import ChainMap
 from collections.abc import MutableMapping, Sequence
+from functools import partial
 from itertools import chain, zip_longest
 from math import prod
 from typing import Any
@@ -28,11 +29,13 @@ from energy_profiler.ir.graph import (
 )
 from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers, Unresolved
+from energy_profiler.lowering.control import CannotRun, Control
 from energy_profiler.lowering.shapes import Mismatch, require, within_limits
 from energy_profiler.readers.fed_weights import doubt_fed_weights
 from energy_profiler.readers.onnx import (
     blocked,
     classical,
+    control,
     layout,
     packed,
     pointwise,
@@ -69,13 +72,14 @@ class _Translation:
         self.builder = Builder()
         self.names = LayerNames(program.body)
         self.known: dict[Value, Numbers] = {}
-        self.run_bodies: set[int] = set()
+        self.run_bodies: dict[int, None] = {}
         self.accumulators: set[Value] = set()
         self.unclaimed: dict[Value, list[Value]] = {}  # for a constant, the parameters in it that no layer has yet
         self.sequences: Sequences = {}
         self.scales: Scales = {}
         self.causes: dict[str, None] = {}  # the operators that return a tensor of unknown shape
         self.hidden = 0  # the operators that read one
+        self.control = Control(self.builder, self.known, self.unclaimed, self.run_bodies, self.causes)
         sizes = [
             pair
             for declared, given in zip(program.inputs, inputs, strict=True)
@@ -110,7 +114,7 @@ class _Translation:
         return replace(graph, layers={name: one for name, one in graph.layers.items() if one.params or name in working})
 
     def _run(self, body: Body, scope: Scope, arguments: dict[str, Any], nested: bool) -> list[Value | None]:
-        self.run_bodies.add(id(body))
+        self.run_bodies[id(body)] = None
         parameters = parameter_names(body, self.program)
         has_constants = any(step.op == "Constant" for step in body.steps)
         for name, stored in body.initialisers.items():
@@ -137,17 +141,20 @@ class _Translation:
                 if isinstance(error, Mismatch) or self._query(step, attributes, scope).is_malformed():
                     raise self._refusal(step, scope) from None
                 raise
-            self._hold_unrun(step)
+            self._hold_unrun(step, scope)
             self._claim(step, scope, results)
             self.names.note(self.builder.layer, step, kind, self.builder.nodes[first:])
             scope.update((name, result) for name, result in zip_longest(step.outputs, results) if name)
         return [scope.get(name) for name in body.outputs]
 
-    def _hold_unrun(self, step: Step) -> None:
-        """The weights in a loop or in a branch that is not counted still take flash."""
+    def _hold_unrun(self, step: Step, scope: Scope) -> None:
+        """The weights of a subgraph that does not run still take flash, also where the outer graph keeps them."""
+        outer = (scope.get(name) for body in step.bodies for name in body.outer)
+        if spare := tuple(value for value in outer if value and value in self.unclaimed):
+            self.builder.hold(self.builder.layer, spare)
         for body in step.bodies:
             if id(body) not in self.run_bodies:
-                self.run_bodies.add(id(body))
+                self.run_bodies[id(body)] = None
                 self._hold(self.builder.layer, list(stored_in(body, self.program)))
 
     def _hold(self, layer: str, tensors: list[Stored]) -> None:
@@ -204,14 +211,6 @@ class _Translation:
                 own: scope[name] for own, name in zip(function.inputs, step.inputs, strict=False) if name in scope
             }
             return self._run(function, passed, function.defaults | attributes, nested=True)
-        if step.op == "If" and inputs[0] and self.known.get(inputs[0]):
-            branch = attributes["then_branch" if self.known[inputs[0]][0] else "else_branch"]
-            returned = self._run(branch, ChainMap({}, scope), arguments, nested=True)
-            # The other branch's weights are still stored, also where the outer graph keeps them.
-            spare = [value for name in step.needs if (value := scope.get(name)) and value in self.unclaimed]
-            if spare:
-                self.builder.hold(self.builder.layer, tuple(spare))
-            return returned
         if step.op == "Identity" and step.inputs[0] in body.initialisers:
             # PyTorch stores parameters that happen to be equal once, and gives the others their names in this way.
             stored = body.initialisers[step.inputs[0]]
@@ -219,8 +218,8 @@ class _Translation:
                 return [self._initialiser(step.outputs[0], stored, step.outputs[0] in parameters, True)]
         if not all(scope[name] for name in step.inputs if name in scope):
             return self._uncounted(step, attributes, body, scope)
-        if step.op in RULES:
-            results = self._by_rule(step, attributes, inputs)
+        if step.op in RULES or step.op in control.RULES:
+            results = self._by_rule(step, attributes, inputs, body, partial(self._run_inner, scope, arguments))
             if results and any(step.outputs[len(results) :]):  # by-products, such as a norm's statistics
                 likes = self._results(step, attributes, body, scope)[len(results) :]
                 results += [like and self.builder.view(results[0], like.shape, SELECT, like.dtype) for like in likes]
@@ -232,7 +231,18 @@ class _Translation:
             return self._run(function, passed, function.defaults | attributes, nested=True)
         return self._uncounted(step, attributes, body, scope)
 
-    def _by_rule(self, step: Step, attributes: dict[str, Any], inputs: list[Value | None]) -> list[Any]:
+    def _run_inner(
+        self, scope: Scope, arguments: dict[str, Any], body: Body, inputs: Sequence[Value]
+    ) -> list[Value | None]:
+        layer = self.builder.layer
+        given: Scope = dict(zip(body.inputs, inputs, strict=True))
+        results = self._run(body, ChainMap(given, scope), arguments, nested=False)
+        self.builder.layer = layer
+        return results
+
+    def _by_rule(
+        self, step: Step, attributes: dict[str, Any], inputs: list[Value | None], body: Body, run: control.Run
+    ) -> list[Any]:
         """Empty if the rule cannot count it."""
         call = Call(
             self.builder, inputs, attributes, len(step.outputs), self.program.opset, self.known, self.accumulators,
@@ -242,7 +252,10 @@ class _Translation:
         unforeseen = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) if "::" in step.op else ()
         first = len(self.builder.nodes)
         try:
-            results = RULES[step.op](call)
+            if step.op in control.RULES:
+                return list(control.RULES[step.op](call, self.control, run))
+            hint = partial(self._hinted, body, next(iter(step.outputs), ""))
+            results = control.with_any_sizes(step.op, RULES[step.op], call, self.control, hint)
         except (Unresolved, *unforeseen):
             del self.builder.nodes[first:]
             return []
@@ -294,7 +307,7 @@ class _Translation:
             return
         held = [one for name in step.needs if (value := scope.get(name)) for one in self.unclaimed.pop(value, ())]
         if held and results and results[0] and results[0].role < ACTIVATION:
-            self.unclaimed.setdefault(results[0], []).extend(held)
+            self.unclaimed[results[0]] = self.unclaimed.get(results[0], []) + held
             return
         for parameter in held:
             self.builder.add_parameter(self.builder.layer, parameter.elements, parameter.dtype)
@@ -306,9 +319,9 @@ class _Translation:
         )
         if not self.as_exported:
             exported = " ".join("x".join(str(size) or "?" for size in one.sizes) for one in self.program.inputs[:4])
-            return ProfileError(f"{where}; the file is made for {exported[:200]!r}, so give that or export it again")
+            return CannotRun(f"{where}; the file is made for {exported[:200]!r}, so give that or export it again")
         remedy = "give --input at a size that the model takes, or " if self.symbols else ""
-        return ProfileError(f"{where}; {remedy}export the model again")
+        return CannotRun(f"{where}; {remedy}export the model again")
 
 
 def _activation(shape: Shape, declared: Declared) -> Value:

@@ -7,11 +7,13 @@ import msgspec
 
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import Builder, tensor
-from energy_profiler.ir.graph import ACTIVATION, BUFFER, LITERAL, Contract, Node, Unknown, Value
+from energy_profiler.ir.graph import ACTIVATION, LITERAL, Value
 from energy_profiler.ir.inputs import MAX_ELEMENTS, shape_text
 from energy_profiler.lowering import aten
+from energy_profiler.lowering.aten import control
 from energy_profiler.lowering.aten.products import RULES as PRODUCTS
 from energy_profiler.lowering.aten.rule import values_in
+from energy_profiler.lowering.control import Control
 from energy_profiler.readers.damage import require
 from energy_profiler.readers.pt2.layers import Layers
 from energy_profiler.readers.pt2.recompose import recompose
@@ -83,6 +85,8 @@ class Interpreter:
         """``owners`` names the layer of each parameter called ``weight``."""
         self._builder, self._sizes, self._owners = builder, sizes, owners
         self._layers = Layers(builder.layer_types)
+        self._control = Control(builder, {})
+        sizes.named = self._control.named_size
 
     def run(self, scope: Scope) -> list[Any]:
         builder = self._builder
@@ -108,8 +112,11 @@ class Interpreter:
             require(Body in map(type, args), "a block has no graph")
             at = list(map(type, args)).index(Body)
             return self._inline(args[at], args[at + 1 :])
-        if op.full_name == "higher_order::cond":
-            return self._branch(*args)
+        if rule := control.RULES.get(op.full_name):
+            if type(args[0]) is bool and self._sizes.bounded:  # it may have been worked out from a size at its bound
+                args[0] = None
+            site = (builder.layer, *call.writes)
+            return values_in(rule(control.Call(self._control, site, self._inline), *args))
 
         operands = values_in((*args, *kwargs.values()))
         at_most = operands[-1].elements if op.name in _SELECTIONS else MAX_ELEMENTS
@@ -144,30 +151,3 @@ class Interpreter:
             if type(operand) is Value:
                 scope.tensors.update(dict.fromkeys(tensor_names([argument]), operand))
         return values_in(self.run(scope))
-
-    def _branch(self, condition: Any, if_true: Body, if_false: Body, operands: list[Any]) -> Sequence[Value]:
-        """Where the data decides, the branch with more work is counted and the other's weights stay in flash."""
-        builder = self._builder
-        if type(condition) is bool and not self._sizes.bounded:
-            return self._inline(if_true if condition else if_false, operands)
-        start, branches = len(builder.nodes), []
-        for body in (if_true, if_false):
-            results = self._inline(body, operands)
-            branches.append((builder.nodes[start:], results))
-            del builder.nodes[start:]
-        (taken, results), (other, _) = sorted(branches, key=lambda branch: _work(branch[0]), reverse=True)
-        for node in other:
-            if type(node.op) is Unknown:
-                builder.list_unseen(node.op.kind)
-            if stored := tuple(value for value in node.inputs if BUFFER <= value.role < ACTIVATION):
-                builder.hold(node.layer, stored)
-        builder.nodes += taken
-        builder.assume("The data decides which branch of torch.cond runs; the one with more work is counted.")
-        return results
-
-
-def _work(nodes: list[Node]) -> int:
-    return sum(
-        node.op.terms if type(node.op) is Contract else sum(value.elements for value in node.outputs if not value.base)
-        for node in nodes
-    )

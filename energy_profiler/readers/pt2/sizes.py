@@ -1,7 +1,7 @@
 """The symbols of a program with dynamic shapes: solved from its inputs, or bounded."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import nan
 from typing import Any
@@ -26,6 +26,7 @@ class Sizes:
         self._symbols: dict[str, int] = {}
         self._known: dict[str, Any] = {}
         self.bounded: dict[str, int] = {}  # the symbols that depend on the data
+        self.named: Callable[[str], int] = lambda symbol: 1  # gives one that nothing bounds; any will do for a check
 
     def declared(self, name: str, meta: TensorMeta) -> Declared:
         axes: list[tuple[int | str, int, int]] = []
@@ -107,12 +108,7 @@ class Sizes:
             except Unsolved as unsolved:
                 name = unsolved.args[0]
                 most = min(self._range(name)[1], at_most)
-                if most >= MAX_ELEMENTS:
-                    raise ProfileError(
-                        "has a size that depends on the data and has no upper bound; "
-                        "bound it with torch._check(size <= n) and export it again, or profile the module"
-                    ) from None
-                self._symbols[name] = self.bounded[name] = most
+                self._symbols[name] = self.bounded[name] = most if most < MAX_ELEMENTS else self.named(name)
 
 
 def _linear(text: str, symbols: dict[str, int]) -> tuple[str, int, int]:

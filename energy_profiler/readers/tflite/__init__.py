@@ -13,7 +13,7 @@ from energy_profiler.readers.tflite.validate import check_operator
 
 def open_tflite(path: Path) -> OpenedGraph:
     model = read_model(path)
-    for graph in (model, *model.others):
+    for graph in model.graphs:
         for op in graph.operators:
             check_operator(graph, op)
     layers = layer_names(model)
@@ -35,4 +35,5 @@ def _keeps_first_axis(model: Model) -> bool:
 def _declared(tensor: Tensor, free_name: str) -> Declared:
     sizes = tuple(free_name if axis in tensor.free else size for axis, size in enumerate(tensor.shape))
     # The converter writes 1 for a size that it does not know.
-    return Declared(tensor.name, sizes, tensor.dtype, tuple(size if size > 1 else 0 for size in tensor.shape))
+    exported = tuple(size if size > 1 else 0 for size in tensor.shape)
+    return Declared(tensor.name, sizes, tensor.dtype, exported, has_rank=tensor.has_rank)

@@ -1,7 +1,9 @@
 """One operator with its operands, as a rule sees it."""
 
+from contextlib import suppress
 from typing import Any
 
+from flatbuffers import flexbuffers
 from msgspec import Struct
 
 from energy_profiler.ir.builder import Builder
@@ -36,6 +38,12 @@ class Call(Struct):
         """An operator may leave out its table of options."""
         with decoding():
             return getattr(self.options, name)(*position) if self.options else default
+
+    def custom(self, name: str) -> Any:
+        """An option of a custom operator, which keeps them in a FlexBuffer."""
+        with suppress(Exception):  # whose library checks nothing
+            return flexbuffers.GetRoot(self.options).AsMap[name].AsInt
+        return None
 
     def listed_option(self, name: str) -> list[int]:
         return [self.option(name, 0, at) for at in range(min(self.option(f"{name}Length"), MAX_NUMBERS))]

@@ -19,6 +19,7 @@ from energy_profiler.lowering.shapes import within_limits
 from energy_profiler.readers.damage import Damaged, decoding
 
 _MAX_NAME = 4096
+_FIRST_SLOT = 4
 _BUILTIN_CODE_SLOT = 10
 
 
@@ -28,9 +29,21 @@ def _names(enum: type) -> dict[int, str]:
 
 _OPERATORS = _names(tflite.BuiltinOperator)
 _OPTIONS = _names(tflite.BuiltinOptions)
-_TYPES = _names(tflite.TensorType)
+_LATER_OPTIONS = _names(tflite.BuiltinOptions2)
+# Types and tables that are newer than the tflite package.
+_TYPES = _names(tflite.TensorType) | {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
+_BLOCKWISE = 2  # in QuantizationDetails. Its first two fields are the tensors of scales and zero points.
+_INDEX_BYTES = {1: 4, 2: 2, 3: 1}  # by SparseIndexVector
 _OPAQUE = ("string", "resource", "variant")
-_NOT_IN_NUMPY = ("int4", "bfloat16", *_OPAQUE)
+_NOT_IN_NUMPY = ("int2", "int4", "uint4", "bfloat16", "float8_e4m3fn", "float8_e5m2", *_OPAQUE)
+# The options that name the subgraphs which an operator runs.
+CALLS = {
+    "CALL_ONCE": ("InitSubgraphIndex",),
+    "CALL": ("Subgraph",),
+    "STABLEHLO_COMPOSITE": ("DecompositionSubgraphIndex",),
+    "IF": ("ThenSubgraphIndex", "ElseSubgraphIndex"),
+    **dict.fromkeys(("WHILE", "STABLEHLO_WHILE"), ("CondSubgraphIndex", "BodySubgraphIndex")),
+}
 
 
 class Tensor(Struct, frozen=True):
@@ -44,6 +57,10 @@ class Tensor(Struct, frozen=True):
     numbers: Numbers | None
     kind: str  # the file's own type, where dtype is the nearest of ours
     scales: int
+    has_rank: bool  # else its shape is empty, and it may be a scalar or anything else
+    stored_bytes: int
+    index_bytes: int | None  # of a sparse tensor, beside its entries
+    block_scales: tuple[int, ...]  # the tensors that hold a scale or a zero point for each block
 
     @property
     def is_index(self) -> bool:
@@ -55,6 +72,7 @@ class Operator(Struct, frozen=True):
     inputs: tuple[int, ...]  # -1 stands for an optional operand that is left out
     outputs: tuple[int, ...]
     options: Any
+    calls: tuple[int, ...]
 
 
 class Subgraph(Struct, frozen=True):
@@ -72,6 +90,10 @@ class Model(Subgraph, frozen=True):
     file_bytes: int
     offsets: tuple[int, ...]  # of an arena that was planned offline
 
+    @property
+    def graphs(self) -> list[Subgraph]:
+        return [self, *self.others]
+
 
 def checked(shape: Shape) -> Shape:
     if not within_limits(shape):
@@ -82,6 +104,23 @@ def checked(shape: Shape) -> Shape:
 def read_model(path: Path) -> Model:
     with path.open("rb") as file, decoding():  # the flatbuffers library checks nothing
         return _Reader(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).model()
+
+
+def _options(table: Any, kind: str | None) -> Any:
+    if not table or not kind or kind == "NONE":
+        return None
+    options = getattr(tflite, kind)()
+    options.Init(table.Bytes, table.Pos)
+    return options
+
+
+def _block_scales(quantisation: Any) -> tuple[int, ...]:
+    if not quantisation or quantisation.DetailsType() != _BLOCKWISE:
+        return ()
+    table = quantisation.Details()
+    fields = (table.Offset(slot) for slot in (_FIRST_SLOT, _FIRST_SLOT + 2))
+    indices = (field and unpack_from("<i", table.Bytes, table.Pos + field)[0] for field in fields)
+    return tuple(index for index in indices if index >= 0)
 
 
 class _Reader:
@@ -99,6 +138,8 @@ class _Reader:
         main, *others = (self._subgraph(root.Subgraphs(i), codes) for i in self._range(root.SubgraphsLength()))
         if not main.outputs:
             raise Damaged("its graph has no outputs")
+        if not all(0 <= n <= len(others) for graph in (main, *others) for op in graph.operators for n in op.calls):
+            raise Damaged("it calls a graph that it lacks")
         parts = main.tensors, main.operators, main.inputs, main.outputs
         return Model(*parts, others, root.SignatureDefsLength(), self._size, self._offsets())
 
@@ -145,15 +186,18 @@ class _Reader:
     def _operator(self, op: Any, codes: list[str]) -> Operator:
         if op.OpcodeIndex() >= len(codes):
             raise Damaged("it refers to an operator that it lacks")
-        options, table = None, op.BuiltinOptions()
-        if table and op.BuiltinOptionsType() and op.BuiltinOptionsType() in _OPTIONS:
-            options = getattr(tflite, _OPTIONS[op.BuiltinOptionsType()])()
-            options.Init(table.Bytes, table.Pos)
+        name = codes[op.OpcodeIndex()]
+        options = _options(op.BuiltinOptions(), _OPTIONS.get(op.BuiltinOptionsType()))
+        if name.startswith("STABLEHLO"):
+            options = _options(op.BuiltinOptions2(), _LATER_OPTIONS.get(op.BuiltinOptions2Type()))
+        elif name.startswith("custom") and 0 < op.CustomOptionsLength() <= _MAX_NAME:
+            options = op.CustomOptionsAsNumpy().tobytes()
+        calls = tuple(getattr(options, field)() for field in CALLS.get(name, ())) if options else ()
         inputs, outputs = (
             self._list(op.InputsAsNumpy, op.InputsLength()),
             self._list(op.OutputsAsNumpy, op.OutputsLength()),
         )
-        return Operator(codes[op.OpcodeIndex()], inputs, outputs, options)
+        return Operator(name, inputs, outputs, options, calls)
 
     def _tensor(self, tensor: Any) -> Tensor:
         shape = checked(self._list(tensor.ShapeAsNumpy, tensor.ShapeLength()))
@@ -163,10 +207,11 @@ class _Reader:
                 f"has a tensor of the unknown TFLite type {tensor.Type()}; convert it to int8, int16 or floats"
             )
         kind = _TYPES[tensor.Type()].lower()
-        dtype = "int8" if kind in _OPAQUE else kind.removeprefix("u")
+        dtype = "int8" if kind in _OPAQUE else kind.removeprefix("u").partition("_")[0]
         quantisation = tensor.Quantization()
         scales = quantisation.ScaleLength() if quantisation else 0
-        is_quantised = bool(scales) and "int" in dtype
+        block_scales = _block_scales(quantisation)
+        is_quantised = bool(scales or block_scales) and "int" in dtype
         index, elements = tensor.Buffer(), prod(shape)
         stored = self._stored(index)
         is_dense = stored is not None and kind not in _OPAQUE and not tensor.Sparsity()
@@ -176,7 +221,7 @@ class _Reader:
         is_index = dtype in ("int32", "int64") and not is_quantised and elements <= MAX_NUMBERS
         if is_dense and (is_index or elements == 1) and kind not in _NOT_IN_NUMPY:
             numbers = stored[: DTYPES[dtype].bytes_of(elements)].view(kind).tolist()
-            if is_quantised:
+            if is_quantised and scales:
                 zero = quantisation.ZeroPoint(0) if quantisation.ZeroPointLength() else 0
                 numbers = [(numbers[0] - zero) * quantisation.Scale(0)]
         return Tensor(
@@ -190,7 +235,22 @@ class _Reader:
             numbers,
             kind,
             scales,
+            bool(shape or tensor.HasRank() or stored is not None),
+            0 if stored is None else len(stored),
+            self._index_bytes(tensor.Sparsity()) if tensor.Sparsity() else None,
+            block_scales,
         )
+
+    def _index_bytes(self, sparsity: Any) -> int:
+        total = 0
+        for axis in map(sparsity.DimMetadata, self._range(sparsity.DimMetadataLength())):
+            lists = (axis.ArraySegments(), axis.ArraySegmentsType()), (axis.ArrayIndices(), axis.ArrayIndicesType())
+            for table, kind in lists:
+                if table and (field := table.Offset(_FIRST_SLOT)):
+                    total += table.VectorLen(field) * _INDEX_BYTES[kind]
+        if total > self._size:
+            raise Damaged("a sparse tensor has more indices than the file holds")
+        return total
 
     def _stored(self, index: int) -> Any:
         """A buffer's contents, if it has any, as a view of the mapped file. Fails if the file ends too soon."""

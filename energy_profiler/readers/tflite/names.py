@@ -4,16 +4,31 @@ import re
 from collections import Counter
 from os.path import commonprefix
 
-from energy_profiler.readers.tflite.model import Model, Operator, Tensor
+from energy_profiler.readers.tflite.model import Model, Operator, Subgraph, Tensor
 
+_MAX_PREFIX = 1000
+_PARTS = {"IF": ("then/", "else/"), "WHILE": ("condition/", "")}
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
 # What follows the layer's own name: TensorFlow's operator, and the reading of a variable.
 _OPERATION = re.compile(r"/[^/.]*(/ReadVariableOp\w*(/resource\w*)?|/read)?$")
 _CONVERTERS_OWN = re.compile(r"Identity|(Stateful)?PartitionedCall|(tfl|arith|std)\.")
 
 
-def layer_names(model: Model) -> list[str]:
-    """One unique name for each operator."""
+def layer_names(model: Model) -> list[list[str]]:
+    """For each graph, one unique name for each operator. Those of a subgraph start with that of its first caller."""
+    names = list(map(_own_names, model.graphs))
+    callers, pending = {0: ""}, [0]
+    for number in pending:
+        for op, name in zip(model.graphs[number].operators, names[number], strict=True):
+            for called, part in zip(op.calls, _PARTS.get(op.name.removeprefix("STABLEHLO_"), ("",)), strict=False):
+                if called not in callers:
+                    callers[called] = f"{name[:_MAX_PREFIX]}/{part}"
+                    names[called] = [callers[called] + own for own in names[called]]
+                    pending.append(called)
+    return [own if n in callers else [f"graph {n}/{name}" for name in own] for n, own in enumerate(names)]
+
+
+def _own_names(model: Subgraph) -> list[str]:
     stored = {index: tensor for index, tensor in enumerate(model.tensors) if tensor.buffer}
     mentions = Counter(part for tensor in model.tensors for part in tensor.name.split(";"))
     scopes = []
@@ -35,7 +50,7 @@ def layer_names(model: Model) -> list[str]:
     return list(names)
 
 
-def _scope(model: Model, op: Operator, stored: dict[int, Tensor], mentions: Counter[str]) -> str:
+def _scope(model: Subgraph, op: Operator, stored: dict[int, Tensor], mentions: Counter[str]) -> str:
     """A fused tensor is named after all that went into it, last step first, with semicolons between."""
     fused = model.tensors[op.outputs[0]].name.split(";") if op.outputs else []
     parts = fused[::-1]

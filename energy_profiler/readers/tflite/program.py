@@ -5,35 +5,26 @@ from typing import Any
 
 from energy_profiler.ir import program
 from energy_profiler.ir.inputs import Input
-from energy_profiler.readers.damage import decoding, require
+from energy_profiler.readers.damage import decoding
 from energy_profiler.readers.tflite.model import Model, Operator, Subgraph
+from energy_profiler.readers.tflite.translate import count_runs
 
 _ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT")
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
-_CALLS = {
-    "CALL_ONCE": ("InitSubgraphIndex",),
-    "IF": ("ThenSubgraphIndex", "ElseSubgraphIndex"),
-    "WHILE": ("CondSubgraphIndex", "BodySubgraphIndex"),
-}
 _MAX_INDICES = 16
 
 
-def program_of(model: Model, layers: Sequence[str], inputs: Sequence[Input]) -> program.Program | None:
+def program_of(model: Model, layers: Sequence[Sequence[str]], inputs: Sequence[Input]) -> program.Program | None:
     """None at another size than the file's own, for the interpreter cannot resize a model."""
     if any(given.shape != model.tensors[index].shape for given, index in zip(inputs, model.inputs, strict=True)):
         return None
+    runs = count_runs(model, layers, inputs) if model.others else [1]
     with decoding():
-        subgraphs = [_subgraph(model, layers)]
-        callers: dict[int, str] = {}
-        for number, other in enumerate(model.others, 1):
-            callers |= {called: op.layer for op in subgraphs[-1].operators for called in op.calls}
-            subgraphs.append(_subgraph(other, [callers.get(number, "")] * len(other.operators)))
-    called = (number for subgraph in subgraphs for op in subgraph.operators for number in op.calls)
-    require(all(0 <= number < len(subgraphs) for number in called), "it calls a graph that it lacks")
+        subgraphs = list(map(_subgraph, model.graphs, layers, runs))
     return program.Program(tuple(subgraphs), model.file_bytes, offsets=model.offsets)
 
 
-def _subgraph(graph: Subgraph, layers: Sequence[str]) -> program.Subgraph:
+def _subgraph(graph: Subgraph, layers: Sequence[str], runs: int) -> program.Subgraph:
     tensors = [
         program.Tensor(
             index,
@@ -48,14 +39,14 @@ def _subgraph(graph: Subgraph, layers: Sequence[str]) -> program.Subgraph:
     ]
     named = {*graph.inputs, *graph.outputs, *(index for op in graph.operators for index in op.inputs + op.outputs)}
     return program.Subgraph(
-        tuple([_operator(op, layer, tensors) for op, layer in zip(graph.operators, layers, strict=True)]),
+        tuple([_operator(op, layer, tensors, runs) for op, layer in zip(graph.operators, layers, strict=True)]),
         tuple([tensors[index] for index in graph.inputs]),
         tuple([tensors[index] for index in graph.outputs]),
         tuple([one for one in tensors if one.index not in named]),
     )
 
 
-def _operator(op: Operator, layer: str, tensors: list[program.Tensor]) -> program.Operator:
+def _operator(op: Operator, layer: str, tensors: list[program.Tensor], runs: int) -> program.Operator:
     def option(name: str, default: Any = 0) -> Any:
         return getattr(op.options, name)() if hasattr(op.options, name) else default
 
@@ -80,6 +71,7 @@ def _operator(op: Operator, layer: str, tensors: list[program.Tensor]) -> progra
         variable=b"/".join(option(part, b"") or b"" for part in ("Container", "SharedName")).decode(errors="replace")
         if op.name == "VAR_HANDLE"
         else "",
-        calls=tuple(map(option, _CALLS.get(op.name, ()))),
+        calls=op.calls,
+        repeats=runs,
         **window,
     )

@@ -6,6 +6,7 @@ from functools import reduce
 from energy_profiler.ir.builder import SELECT, tensor
 from energy_profiler.ir.dtypes import FLOATS
 from energy_profiler.ir.graph import LITERAL, Move, Reduce, Value, View
+from energy_profiler.ir.work import Work
 from energy_profiler.lowering import contractions, reductions, table
 from energy_profiler.lowering.elementwise import apply, elementwise, power
 from energy_profiler.lowering.shapes import Window
@@ -174,6 +175,13 @@ def _top_k(call: Call) -> Sequence[Value]:
     return call.builder.emit_many(op, (call[0],), call.results)
 
 
+def _whole(kind: str, work: Callable[[int], Work], position: int = 0) -> Rule:
+    """``work`` is for the elements of one operand."""
+    return lambda call: call.builder.emit_many(
+        Reduce(kind, work(call[position].elements)), call.present(), call.results
+    )
+
+
 def _fourier(call: Call) -> Value | None:
     if call.numbers[1] is None:
         return None
@@ -255,6 +263,9 @@ _TABLE: dict[str, Rule] = {
     "REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL ARG_MAX ARG_MIN": _reduction("search"),
     "CUMSUM": _cumulative_sum,
     "TOPK_V2": _top_k,
+    "WHERE": _whole("search", lambda elements: Work(compare=elements)),
+    "UNIQUE": _whole("sort", lambda elements: reductions.selection(elements, elements)),
+    "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5": _whole("sort", reductions.suppression, 1),
     "RFFT2D": _fourier,
     "RESIZE_BILINEAR": lambda call: reductions.resample(call.builder, (call[0],), call.shape, 4),
     "RESIZE_NEAREST_NEIGHBOR": lambda call: reductions.resample(call.builder, (call[0],), call.shape, 1),

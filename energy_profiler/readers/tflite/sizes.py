@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import ceil, isfinite, prod
+from itertools import accumulate, pairwise
+from math import ceil, inf, isfinite, prod
 from operator import mul
+
+from msgspec.structs import replace
 
 from energy_profiler.ir.graph import Shape
 from energy_profiler.lowering import constants, shapes, table
 from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers, Unresolved
+from energy_profiler.lowering.control import Control
+from energy_profiler.lowering.counters import MAX_TRACKED, Formula, combined, constant
 from energy_profiler.lowering.shapes import index_in, require, resized
 from energy_profiler.readers.damage import Damaged
 from energy_profiler.readers.tflite.call import Call
@@ -122,6 +127,18 @@ def _depth_to_space(call: Call, inverse: bool = False) -> Shape:
     return (batch, *sides, channels)
 
 
+def _recurrent(call: Call) -> Shape:
+    if not call.shape:
+        raise Unresolved
+    return resized(call[0].shape, -1, call.shape[-1])
+
+
+def _suppressed(call: Call) -> list[Shape]:
+    """The indices, perhaps their scores, and how many are valid."""
+    kept = _ints(call, 2)[0] if call.numbers[2] else call[1].elements
+    return [*[(kept,)] * (len(call.results) - 1), ()]
+
+
 def _range(call: Call) -> Shape:
     start, stop, step = (_numbers(call, position)[0] for position in range(3))
     return (ceil((stop - start) / step),)
@@ -132,17 +149,16 @@ _SHAPE_TABLE: dict[str, Callable[[Call], Shape | list[Shape]]] = {
     " ".join(ELEMENTWISE): lambda call: shapes.checked_broadcast(*(value.shape for value in call.present())),
     "SOFTMAX LOG_SOFTMAX L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION CUMSUM QUANTIZE DEQUANTIZE REVERSE_V2 "
     "REVERSE_SEQUENCE ZEROS_LIKE REAL IMAG DYNAMIC_UPDATE_SLICE": lambda call: call[0].shape,
-    "CONV_2D DEPTHWISE_CONV_2D": lambda call: _windows(call, call[1].shape[1:3], call.shape[-1]),
-    "CONV_3D": lambda call: _windows(call, call[1].shape[:3], call.shape[-1]),
+    "CONV_2D": lambda call: _windows(call, call[1].shape[1:3], call[1].shape[0]),
+    "DEPTHWISE_CONV_2D": lambda call: _windows(call, call[1].shape[1:3], call[1].shape[-1]),
+    "CONV_3D": lambda call: _windows(call, call[1].shape[:3], call[1].shape[-1]),
     "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": lambda call: _windows(
         call, (call.option("FilterHeight"), call.option("FilterWidth")), call[0].shape[-1], dilated=False
     ),
     "TRANSPOSE_CONV CONV_3D_TRANSPOSE FILL": lambda call: tuple(_ints(call, 0)),
     "FULLY_CONNECTED": _fully_connected,
     "BATCH_MATMUL": _batch_matmul,
-    "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM RNN UNIDIRECTIONAL_SEQUENCE_RNN SVDF": lambda call: resized(
-        call[0].shape, -1, call.shape[-1]
-    ),
+    "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM RNN UNIDIRECTIONAL_SEQUENCE_RNN SVDF": _recurrent,
     "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL": _reduced,
     "ARG_MAX ARG_MIN": partial(_reduced, may_keep=False),
     "TOPK_V2": lambda call: (*call[0].shape[:-1], *_ints(call, 1)),
@@ -169,8 +185,18 @@ _SHAPE_TABLE: dict[str, Callable[[Call], Shape | list[Shape]]] = {
     "GATHER_ND": lambda call: call[1].shape[:-1] + call[0].shape[call[1].shape[-1] :],
     "EMBEDDING_LOOKUP": lambda call: call[0].shape + call[1].shape[1:],
     "RANGE": _range,
+    "SHAPE": lambda call: (len(call[0].shape),),
+    "RANK": lambda call: (),
+    "BROADCAST_ARGS": lambda call: (max(value.elements for value in call.present()),),
+    "WHERE": lambda call: (call[0].elements, len(call[0].shape)),
+    "UNIQUE": lambda call: (call[0].elements,),
+    "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5": _suppressed,
 }
 SHAPE_RULES = table(*_SHAPE_TABLE.items())
+AT_MOST = ("WHERE", "UNIQUE")  # their shapes above are bounds
+# The operands that are sizes.
+_SIZES = {"STRIDED_SLICE": (1, 2), "SLICE": (1, 2), "RANGE": (0, 1), "FILL": (0,)}
+_SIZES |= dict.fromkeys(("TILE", "BROADCAST_TO", "TOPK_V2", "RESHAPE", "RESIZE_BILINEAR"), (1,))
 
 
 def _all(call: Call) -> list[Numbers]:
@@ -203,6 +229,7 @@ _ARITHMETIC: dict[str, Callable[[Call], Numbers]] = table(
     ("GATHER", lambda call: constants.take(call[0].shape, call.option("Axis"), _numbers(call, 0), _ints(call, 1))),
     ("PACK CONCATENATION", lambda call: constants.join(call.shape[: call.option("Axis")], *_all(call))),
     ("REDUCE_PROD", _product),
+    ("FILL", lambda call: _numbers(call, 1)[:1] * call.results[0].elements),
 )
 
 
@@ -213,13 +240,54 @@ def output_shapes(name: str, call: Call) -> list[Shape]:
     return found if isinstance(found, list) else [found] * len(call.results)
 
 
-def output_numbers(name: str, call: Call) -> Numbers | None:
-    """The contents of a small first output, if they follow from shapes and small constants."""
-    if name not in _ARITHMETIC or call.results[0].elements > MAX_NUMBERS:
-        return None
+def at_largest(name: str, call: Call, control: Control) -> Call:
+    """The call with numbers for the sizes that a counter or the data decides. Raises Unresolved if it cannot."""
+    places = _SIZES.get(name, ())
+    if not places or not all((one := call.optional(at)) and one.elements <= MAX_TRACKED for at in places):
+        raise Unresolved
+    first, *others = formulas = [control.counters.formulas(call[at]) for at in places]
+    if control.counters.any_hidden(formulas):
+        raise Unresolved
+    listed: list[Numbers]
+    if name == "STRIDED_SLICE":
+        if call.option("EllipsisMask") or call.option("NewAxisMask") or call.option("Offset"):
+            raise Unresolved
+        listed = [[], []]
+        for axis, (start, end, size, step) in enumerate(zip(first, *others, call[0].shape, _ints(call, 3))):  # noqa: B905
+            ends: tuple[Formula, Formula] = ({}, {None: size}) if step > 0 else ({None: size - 1}, {None: -1 - size})
+            start = ends[0] if call.option("BeginMask") >> axis & 1 else start
+            end = ends[1] if call.option("EndMask") >> axis & 1 else end
+            span = (0, 1) if call.option("ShrinkAxisMask") >> axis & 1 else control.slice(start, end, size, step)
+            for numbers, number in zip(listed, span, strict=True):
+                numbers.append(number)
+    elif name == "SLICE":
+        spans = [
+            control.slice(start, {None: size} if constant(length) == -1 else combined(start, length), size, 1)
+            for start, length, size in zip(first, *others, call[0].shape, strict=False)
+        ]
+        listed = [[start for start, _ in spans], [end - start for start, end in spans]]
+    elif name == "RANGE":
+        listed = [[0], [control.distance(first[0], others[0][0], _numbers(call, 2)[0])]]
+    else:
+        listed = [[control.size(formula, call[0].shape[-1] if name == "TOPK_V2" else inf) for formula in first]]
+    given = dict(enumerate(call.numbers)) | dict(zip(places, listed, strict=True))
+    return replace(call, numbers=list(given.values()))
+
+
+def output_numbers(name: str, call: Call) -> list[Numbers]:
+    """The contents of small outputs, if they follow from shapes and small constants."""
+    elements = [result.elements for result in call.results]
+    if sum(elements) > MAX_NUMBERS:
+        return []
     try:
-        numbers = _ARITHMETIC[name](call) if call.results[0].elements else []
-        require(len(numbers) == call.results[0].elements)
-        return list(map(constants.as_int64, numbers)) if call.dtype in ("int32", "int64") else numbers
+        if name in ("UNPACK", "SPLIT", "SPLIT_V") and len(call[name == "SPLIT"].shape) == 1:  # a shape, taken apart
+            whole = _numbers(call, name == "SPLIT")
+            require(len(whole) == sum(elements))
+            return [whole[start:end] for start, end in pairwise(accumulate(elements, initial=0))]
+        if name not in _ARITHMETIC:
+            return []
+        numbers = _ARITHMETIC[name](call) if elements[0] else []
+        require(len(numbers) == elements[0])
+        return [list(map(constants.as_int64, numbers)) if call.dtype in ("int32", "int64") else numbers]
     except (Unresolved, ArithmeticError, ValueError):  # the last two from a division by zero or a NaN
-        return None
+        return []

@@ -1,90 +1,135 @@
 """Lower a TFLite file's operators, in order, into a Graph."""
 
 from collections.abc import Sequence
+from functools import partial
+
+from msgspec import Struct
 
 from energy_profiler.errors import ProfileError
-from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir import notes
+from energy_profiler.ir.builder import MAX_NODES, Builder, TooLarge, tensor
 from energy_profiler.ir.doubts import Code
-from energy_profiler.ir.graph import ACTIVATION, LITERAL, PARAMETER, ROOT_LAYER, Graph, Move, Shape, Unknown, Value
+from energy_profiler.ir.graph import ACTIVATION, LITERAL, Graph, Move, Node, Shape, Unknown, Value
 from energy_profiler.ir.inputs import Input
 from energy_profiler.ir.program import VELA
 from energy_profiler.lowering.constants import Numbers, Unresolved
+from energy_profiler.lowering.control import HOLD, CannotRun, Control
 from energy_profiler.lowering.shapes import Mismatch
 from energy_profiler.readers.damage import Damaged, require
 from energy_profiler.readers.fed_weights import doubt_fed_weights
+from energy_profiler.readers.tflite import signal
 from energy_profiler.readers.tflite.call import Call
-from energy_profiler.readers.tflite.model import Model, Operator, checked
+from energy_profiler.readers.tflite.model import Model, Operator, Tensor, checked
 from energy_profiler.readers.tflite.rules import RULES
-from energy_profiler.readers.tflite.sizes import SHAPE_RULES, output_numbers, output_shapes
+from energy_profiler.readers.tflite.sizes import AT_MOST, SHAPE_RULES, at_largest, output_numbers, output_shapes
+from energy_profiler.readers.tflite.validate import has_ranks
+from energy_profiler.readers.tflite.weights import Weights
 
-_RUN_SUBGRAPHS = ("WHILE", "IF", "CALL", "STABLEHLO", "REDUCE_WINDOW", "custom", "builtin")
+_MAY_RUN_SUBGRAPHS = ("STABLEHLO", "REDUCE_WINDOW", "custom", "builtin")
+_MAX_DEPTH = 50
+
+Layers = Sequence[Sequence[str]]  # for each graph, those of its operators
 
 
-def translate(model: Model, layers: Sequence[str], inputs: Sequence[Input]) -> Graph:
-    return _Translator(model).graph(layers, [one.shape for one in inputs])
+def translate(model: Model, layers: Layers, inputs: Sequence[Input]) -> Graph:
+    return _Translator(model, layers).graph([one.shape for one in inputs])
+
+
+def count_runs(model: Model, layers: Layers, inputs: Sequence[Input]) -> list[int]:
+    """How many times one inference runs each graph."""
+    translator = _Translator(model, layers)
+    translator.graph([one.shape for one in inputs])
+    return translator.runs
+
+
+class _Frame(Struct):
+    """One run of a graph."""
+
+    number: int
+    tensors: list[Tensor]
+    values: dict[int, Value]
+    is_stale: bool = False  # whether tensors may have other sizes than the file notes, even where it leaves none free
 
 
 class _Translator:
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, layers: Layers) -> None:
+        self._model, self._graphs, self._layers = model, model.graphs, layers
         self._builder = Builder()
+        self._weights = Weights(model, self._builder)
         self._is_as_converted = True  # whether the inputs have the shapes that the file stores
-        self._values: dict[int, Value] = {}
-        self._numbers: dict[int, Numbers | None] = {}
-        self._buffers: dict[tuple[int, str], Value] = {}
-        self._counted: set[Value] = set()
-        self._states: list[Value] = []  # kept in RAM from one inference to the next
-        self._handles: dict[int, tuple[bytes, bytes]] = {}
-        self._variables: dict[tuple[bytes, bytes], Value] = {}
+        self._numbers: dict[Value, Numbers] = {}
+        self._control = Control(self._builder, self._numbers)
+        # Kept in RAM from one inference to the next: tensors by graph and index, and variables by name.
+        self._states: dict[tuple[int, int] | tuple[bytes, bytes], Value] = {}
+        self._handles: dict[Value, tuple[bytes, bytes]] = {}
+        self._running: list[int] = []
+        self._operators_left = MAX_NODES
+        self._marks: dict[Value, int] = {}  # each is held as a graph starts, so its node repeats as that graph does
+        self.runs = [0] * len(self._graphs)
 
-    def graph(self, layers: Sequence[str], shapes: Sequence[Shape]) -> Graph:
+    def graph(self, shapes: Sequence[Shape]) -> Graph:
         model, builder = self._model, self._builder
         inputs = [self._input(index, shape) for index, shape in zip(model.inputs, shapes, strict=True)]
-        for op, name in zip(model.operators, layers, strict=True):
-            builder.layer, builder.layer_types[name] = name, op.name
-            start = len(builder.nodes)
-            try:
-                self._run(op)
-            except Mismatch:
-                raise ProfileError(
-                    f"cannot take an input of this size, which layer {name[:80]!r} rejects; give another with --input"
-                ) from None
-            self._count_parameters(start)
-        outputs = [self._value(index) for index in model.outputs]
-        self._hold_unread_weights()
+        outputs = self._run_graph(0, inputs)
+        self._count_runs()
+        variables = (self._states[key] for key in self._handles.values() if key in self._states)
+        self._weights.count(value for value in variables if builder.current(value) is not value)
         self._doubt_other_graphs()
         declared = (model.tensors[index] for index in model.inputs)
         doubt_fed_weights(
-            builder, {value: one.name for value, one in zip(inputs, declared, strict=True) if not one.free}
+            builder,
+            {value: one.name for value, one in zip(inputs, declared, strict=True) if one.has_rank and not one.free},
         )
-        return builder.finish(inputs + self._states, outputs + self._states)
+        states = list(self._states.values())
+        return builder.finish(inputs + states, outputs + states)
 
-    def _hold_unread_weights(self) -> None:
-        """Weights take flash wherever the file keeps them: in a loop, another signature or a variable's first value."""
-        read = {buffer for buffer, _ in self._buffers}
-        graphs = (self._model, *self._model.others)
-        stored = (one for graph in graphs for one in graph.tensors if one.buffer and not one.is_index)
-        unread = {one.buffer: tensor(one.shape, one.dtype, PARAMETER) for one in stored if one.buffer not in read}
-        # The first value of a variable that the model writes is state, and no parameter.
-        written = (value for value in self._variables.values() if self._builder.current(value) is not value)
-        state = {(value.elements, value.dtype) for value in written}
-        if held := tuple(value for value in unread.values() if value.elements > 1):
-            self._builder.hold(ROOT_LAYER, held)
-        for value in held:
-            if (value.elements, value.dtype) not in state:
-                self._builder.add_parameter(ROOT_LAYER, value.elements, value.dtype)
+    def _run_graph(self, number: int, inputs: Sequence[Value]) -> list[Value]:
+        graph, builder, caller = self._graphs[number], self._builder, self._builder.layer
+        require(len(inputs) == len(graph.inputs), "a graph is called with the wrong operands")
+        require(number not in self._running and len(self._running) < _MAX_DEPTH, "its graphs call each other forever")
+        self._operators_left -= len(graph.operators) + 1
+        if self._operators_left < -1:
+            raise TooLarge(f"runs more than {MAX_NODES:,} operators, which is the limit; convert a part of the model")
+        frame = _Frame(number, graph.tensors, dict(zip(graph.inputs, inputs, strict=True)))
+        frame.is_stale = not all(_fits(value.shape, graph.tensors[index]) for index, value in frame.values.items())
+        self._marks[mark := tensor((), "bool", LITERAL)] = number
+        builder.hold(caller, (mark,))
+        self._running.append(number)
+        try:
+            for op, name in zip(graph.operators, self._layers[number], strict=True):
+                builder.layer, builder.layer_types[name] = name, op.name
+                self._run(op, frame)
+        except Mismatch:
+            raise CannotRun(
+                f"cannot take an input of this size, which layer {builder.layer[:80]!r} rejects; "
+                "give another with --input"
+            ) from None
+        finally:
+            self._running.pop()
+        builder.layer = caller
+        return [self._value(index, frame) for index in graph.outputs]
+
+    def _count_runs(self) -> None:
+        kept: list[Node] = []
+        for node in self._builder.nodes:
+            if node.op == HOLD and node.inputs and node.inputs[0] in self._marks:
+                self.runs[self._marks[node.inputs[0]]] += node.repeats
+            else:
+                kept.append(node)
+        self._builder.nodes = kept
 
     def _doubt_other_graphs(self) -> None:
-        """A subgraph that an operator runs is listed with that operator."""
-        model, names = self._model, [op.name for op in self._model.operators]
-        if VELA in names:
+        """A subgraph that an operator with no rule may run is listed with that operator."""
+        model, operators = self._model, [op for graph in self._graphs for op in graph.operators]
+        if any(op.name == VELA for op in operators):
             self._builder.doubt(
                 Code.LEFT_OUT,
                 "Vela has compiled this file for an Ethos-U, which hides its layers in a command stream; "
                 "profile the file from before Vela",
             )
-        calls = any(name.startswith(_RUN_SUBGRAPHS) for name in names if name != "CALL_ONCE")
-        uncalled = 0 if calls else len(model.others) - names.count("CALL_ONCE")
+        unread = (op for op in operators if not op.calls and op.name not in signal.OPERATORS)
+        may_call = any(op.name.startswith(_MAY_RUN_SUBGRAPHS) for op in unread)
+        uncalled = 0 if may_call else len(model.others) - len({number for op in operators for number in op.calls})
         if (others := max(uncalled, model.signatures - 1)) > 0:
             self._builder.doubt(
                 Code.LEFT_OUT,
@@ -94,90 +139,122 @@ class _Translator:
 
     def _input(self, index: int, shape: Shape) -> Value:
         declared = self._model.tensors[index]
-        if any(size != declared.shape[axis] for axis, size in enumerate(shape) if axis not in declared.free):
+        if declared.has_rank and not _fits(shape, declared):
             raise ProfileError(
                 f"fixes its input {declared.name[:80]!r} at {list(declared.shape)}, so it cannot take {list(shape)}; "
                 "leave out --input, or convert the model again at that size"
             )
         self._is_as_converted &= shape == declared.shape
-        self._values[index] = tensor(shape, declared.dtype)
-        return self._values[index]
+        return tensor(shape, declared.dtype)
 
-    def _value(self, index: int) -> Value:
-        if index not in self._values:
-            self._values[index] = self._stored(index)
-        return self._builder.current(self._values[index])
+    def _value(self, index: int, frame: _Frame, is_scratch: bool = False) -> Value:
+        """An accelerator's operator is handed working memory, ``is_scratch``, that nothing has written."""
+        one = frame.tensors[index]
+        if index in frame.values:
+            value = frame.values[index]
+        elif one.is_state or (is_scratch and one.buffer is None):
+            value = self._states.setdefault((frame.number, index), tensor(one.shape, one.dtype))
+        elif one.buffer is not None:
+            value = self._weights.value(one)
+            if one.numbers is not None:
+                self._numbers[value] = one.numbers
+        elif 0 in one.shape:
+            value = tensor(one.shape, one.dtype, LITERAL)
+        else:
+            raise Damaged(f"tensor {index} is read before anything writes it, as in a cycle")
+        frame.values[index] = value
+        return self._builder.current(value)
 
-    def _stored(self, index: int) -> Value:
-        one = self._model.tensors[index]
-        if one.is_state:
-            self._states.append(tensor(one.shape, one.dtype))
-            return self._states[-1]
-        if one.buffer is None:
-            if 0 not in one.shape:
-                raise Damaged(f"tensor {index} is read before anything writes it, as in a cycle")
-            return tensor(one.shape, one.dtype, LITERAL)
-        self._numbers[index] = one.numbers
-        value = tensor(one.shape, one.dtype, LITERAL if one.is_index else PARAMETER)
-        first = self._buffers.setdefault((one.buffer, one.dtype), value)
-        return value if first is value else self._builder.view(first, one.shape)
-
-    def _run(self, op: Operator) -> None:
-        if op.name.startswith("custom"):
-            self._give_scratch(op)
-        operands = [None if index < 0 else self._value(index) for index in op.inputs]
-        declared = [self._model.tensors[index] for index in op.outputs]
+    def _run(self, op: Operator, frame: _Frame) -> None:
+        is_custom = op.name.startswith("custom")
+        operands = [None if index < 0 else self._value(index, frame, is_custom) for index in op.inputs]
+        if written := frame.values.keys() & op.outputs:
+            raise Damaged(f"tensor {min(written)} is written twice, as in a cycle")
+        declared = [frame.tensors[index] for index in op.outputs]
         results = [tensor(one.shape, one.dtype) for one in declared]
-        call = Call(self._builder, operands, [self._numbers.get(index) for index in op.inputs], op.options, results)
-        if any(one.free for one in declared):
-            self._infer_shapes(op, call)
-        outputs = self._lower(op, call)
-        for index, value in zip(op.outputs, outputs, strict=True):
-            if index in self._values:
-                raise Damaged(f"tensor {index} is written twice, as in a cycle")
-            self._values[index] = value
-        if outputs and outputs[0].role < ACTIVATION:
-            self._numbers[op.outputs[0]] = output_numbers(op.name, call)
+        numbers = [self._numbers.get(value) if value else None for value in operands]
+        call = Call(self._builder, operands, numbers, op.options, results)
+        if op.calls and op.name != "CALL_ONCE":
+            outputs = self._control_flow(op, call.present(), (frame.number, id(op)))
+            require(len(outputs) == len(declared), f"{op.name} has the wrong outputs")
+            frame.is_stale |= not all(map(_fits, (value.shape for value in outputs), declared))
+        else:
+            self._check_ranks(op, None, call)
+            if frame.is_stale or any(one.free or not one.has_rank for one in declared):
+                self._infer_shapes(op, call, declared, frame)
+            self._check_ranks(op, call.shape if results else None, call)
+            outputs = self._lower(op, call)
+            if outputs and outputs[0].role < ACTIVATION:
+                self._numbers.update(zip(outputs, output_numbers(op.name, call), strict=False))
+        frame.values.update(zip(op.outputs, outputs, strict=True))
 
-    def _give_scratch(self, op: Operator) -> None:
-        """An accelerator's operator is handed working memory that nothing has written."""
-        for index in op.inputs:
-            one = self._model.tensors[index]
-            if index >= 0 and index not in self._values and one.buffer is None and not one.is_state:
-                self._values[index] = tensor(one.shape, one.dtype)
-                self._states.append(self._values[index])
+    def _control_flow(self, op: Operator, operands: Sequence[Value], site: tuple[int, int]) -> Sequence[Value]:
+        first, *rest = (partial(self._run_graph, number) for number in op.calls)
+        self._builder.assume(f"{notes.CONTROL}the graphs that an operator calls are counted in its place.")
+        if not rest:
+            return first(operands)
+        if op.name == "IF":
+            require(operands, "IF lacks its operand")
+            sides = [partial(side, operands[1:]) for side in (first, *rest)]
+            truth = self._control.truth(operands[0])
+            return list(filter(None, self._control.branch(sides) if truth is None else sides[not truth]()))
+        test, body = (self._graphs[number] for number in op.calls)
+        require(len(test.outputs) == 1 and len(body.outputs) == len(operands), f"{op.name} has the wrong outputs")
+        return list(filter(None, self._control.loop(site, operands, rest[0], lambda inner: first(inner)[0])))
 
-    def _infer_shapes(self, op: Operator, call: Call) -> None:
+    def _check_ranks(self, op: Operator, result: Shape | None, call: Call) -> None:
+        """Those that the file gives were checked as it was opened."""
+        if not has_ranks(op, [result, *(value.shape if value else None for value in call.operands)]):
+            raise ProfileError(
+                f"does not give a shape that layer {self._builder.layer[:80]!r} ({op.name}) can take; "
+                "give it with --input, or convert the model again with a fixed input size"
+            )
+
+    def _infer_shapes(self, op: Operator, call: Call, declared: list[Tensor], frame: _Frame) -> None:
         """Work out the outputs' free sizes, for which the file stores 1 whatever the true size is."""
-        layer = f"layer {self._builder.layer[:80]!r}"
         try:
-            shapes = output_shapes(op.name, call)
+            try:
+                shapes = output_shapes(op.name, call)
+            except Unresolved:
+                if not any(one.free for one in declared) and all(one.has_rank for one in declared):
+                    return
+                shapes = output_shapes(op.name, at_largest(op.name, call, self._control))
         except Unresolved:
-            if self._is_as_converted and all(self._model.tensors[index].free in ((), (0,)) for index in op.outputs):
-                # A known operator that has no shape rule passes its batch on.
-                if op.name != VELA and (op.name not in RULES or op.name in SHAPE_RULES):
-                    self._builder.doubt(
-                        Code.DATA_DEPENDENT,
-                        f"the first size of what {layer} ({op.name[:80]!r}) returns is only known as it runs, "
-                        "and is taken as 1; convert it again with fixed sizes",
-                    )
-                return
+            return self._keep_shapes(op, declared)
+        if op.name in AT_MOST:
+            self._control.note_bound()
+        require(len(shapes) == len(op.outputs), f"{op.name} has the wrong outputs")
+        for shape, one in zip(shapes, declared, strict=True):
+            if not _fits(shape, one):
+                if one.has_rank and not frame.is_stale:
+                    raise Mismatch
+                frame.is_stale = True
+        call.results = [tensor(checked(shape), like.dtype) for shape, like in zip(shapes, call.results, strict=True)]
+
+    def _keep_shapes(self, op: Operator, declared: list[Tensor]) -> None:
+        layer = f"layer {self._builder.layer[:80]!r}"
+        if not any(one.free for one in declared):  # one with no rank is taken for the scalar that it mostly is
+            return
+        if not self._is_as_converted or any(one.free not in ((), (0,)) for one in declared):
             raise ProfileError(
                 f"has sizes that are only known as it runs, first in {layer} ({op.name[:80]!r}); "
                 "convert it again with a fixed input size"
-            ) from None
-        require(len(shapes) == len(op.outputs), f"{op.name} has the wrong outputs")
-        for shape, one in zip(shapes, (self._model.tensors[index] for index in op.outputs), strict=True):
-            fixed = (axis for axis in range(len(shape)) if axis not in one.free)
-            if len(shape) != len(one.shape) or any(shape[axis] != one.shape[axis] for axis in fixed):
-                raise Mismatch
-        call.results = [tensor(checked(shape), like.dtype) for shape, like in zip(shapes, call.results, strict=True)]
+            )
+        # A known operator that has no shape rule passes its batch on.
+        if op.name != VELA and (op.name not in RULES or op.name in SHAPE_RULES):
+            self._builder.doubt(
+                Code.DATA_DEPENDENT,
+                f"the first size of what {layer} ({op.name[:80]!r}) returns is only known as it runs, "
+                "and is taken as 1; convert it again with fixed sizes",
+            )
 
     def _lower(self, op: Operator, call: Call) -> Sequence[Value]:
         if op.name in ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"):
             return self._variable(op, call)
         if op.name == "CALL_ONCE":  # sets up variables and tables before the first inference
             return ()
+        if op.name in signal.OPERATORS and call.results:
+            return signal.lower(op.name, call)
         outputs = RULES[op.name](call) if op.name in RULES else None
         if outputs is not None:
             return (outputs,) if isinstance(outputs, Value) else outputs
@@ -190,25 +267,19 @@ class _Translator:
     def _variable(self, op: Operator, call: Call) -> Sequence[Value]:
         builder = self._builder
         if op.name == "VAR_HANDLE":
-            self._handles[op.outputs[0]] = (call.option("Container"), call.option("SharedName"))
-            return (tensor((), call.dtype, LITERAL),)
-        require(op.inputs[0] in self._handles, "a variable has no handle")
-        key = self._handles[op.inputs[0]]
+            handle = tensor((), call.dtype, LITERAL)
+            self._handles[handle] = (call.option("Container"), call.option("SharedName"))
+            return (handle,)
+        require(call[0] in self._handles, "a variable has no handle")
         like = call.results[0] if op.name == "READ_VARIABLE" else call[1]
-        if key not in self._variables:
-            self._variables[key] = tensor(like.shape, like.dtype)
-            self._states.append(self._variables[key])
-        variable = self._variables[key]
+        variable = self._states.setdefault(self._handles[call[0]], tensor(like.shape, like.dtype))
         held = builder.current(variable)
         if op.name == "READ_VARIABLE":
             return (builder.emit(Move("copy"), (held,), like.shape, like.dtype),)
         builder.overwrite(variable, builder.emit(Move("update"), (held, like), held.shape, held.dtype))
         return ()
 
-    def _count_parameters(self, start: int) -> None:
-        """A weight is in the row of the first layer that reads it, in the dtype that it is stored in."""
-        for node in self._builder.nodes[start:]:
-            for stored in (value.storage for value in node.inputs):
-                if stored.role == PARAMETER and stored not in self._counted:
-                    self._counted.add(stored)
-                    self._builder.add_parameter(node.layer, stored.elements, stored.dtype)
+
+def _fits(shape: Shape, declared: Tensor) -> bool:
+    fixed = (axis for axis in range(len(shape)) if axis not in declared.free)
+    return len(shape) == len(declared.shape) and all(shape[axis] == declared.shape[axis] for axis in fixed)

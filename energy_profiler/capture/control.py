@@ -1,0 +1,88 @@
+"""Runs the subgraphs of ``torch.cond``, ``while_loop``, ``scan`` and ``map`` on phantoms, for the shared policy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from energy_profiler.capture.checks import current_site
+from energy_profiler.capture.infer import NeedsValues
+from energy_profiler.capture.layout import dense
+from energy_profiler.capture.phantom import phantom
+from energy_profiler.capture.tracker import Tracker
+from energy_profiler.ir.builder import Builder, tensor
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, LITERAL, Value
+from energy_profiler.lowering.aten.control import RULES, Call
+from energy_profiler.lowering.constants import Numbers
+from energy_profiler.lowering.control import Control
+from energy_profiler.lowering.counters import constant
+from energy_profiler.lowering.named_sizes import given
+
+
+class Subgraphs:
+    def __init__(self, builder: Builder, tracker: Tracker, recorder: Any) -> None:
+        self._builder, self._tracker, self._recorder = builder, tracker, recorder
+        self._known: dict[Value, Numbers] = {}
+        self._control = Control(builder, self._known)
+        self._tensors: dict[Value, Tensor] = {}
+        self._dtypes = {"int64": torch.int64, "bool": torch.bool}
+
+    def call(self, name: str, args: Sequence[Any]) -> Any:
+        operands = [list(map(self._value, one)) if isinstance(one, list | tuple) else self._value(one) for one in args]
+        integers = []
+        if name.endswith("while_loop"):  # which may count in Python's integers
+            integers = [at for at, one in enumerate(args[2]) if type(one) is int]
+            operands[2] = list(map(self._as_value, operands[2]))
+        if name.endswith("cond") and given().measured is not None:
+            raise NeedsValues  # effective terms are those of the side that runs
+        self._read_buffers()
+        results = RULES[name](Call(self._control, current_site()[0], self._run), *operands)
+        return tuple(self._integer(one) if at in integers else self._tensor(one) for at, one in enumerate(results))
+
+    def _run(self, graph: Any, operands: Sequence[Any]) -> list[Value]:
+        tensors = list(map(self._tensor, operands))
+        with self._recorder:
+            results = graph(*tensors)
+        self._read_buffers()
+        listed = results if isinstance(results, list | tuple) else [results]
+        return [self._as_value(self._value(one)) for one in listed]
+
+    def _read_buffers(self) -> None:
+        """A subgraph is a closure, which may find its bound in the model."""
+        for value, item in list(self._tracker.found.items()):
+            if value.elements == 1 and value.role == BUFFER and value not in self._known:
+                self._value(item)
+
+    def _value(self, item: Any) -> Any:
+        if not isinstance(item, Tensor):
+            return item
+        track = self._tracker.track(item)
+        value = track.value
+        self._tensors[value], self._dtypes[value.dtype] = item, item.dtype
+        if value.elements == 1 and value.role < ACTIVATION and track.has_data and not item.is_complex():
+            self._recorder.looks.note_read(value.role)
+            self._known[value] = [item.item()]
+        return value
+
+    def _as_value(self, item: Any) -> Value:
+        if type(item) is Value:
+            return item
+        if not isinstance(item, int):
+            raise NeedsValues
+        self._known[value := tensor((), "bool" if type(item) is bool else "int64", LITERAL)] = [item]
+        return value
+
+    def _tensor(self, value: Any) -> Any:
+        if type(value) is not Value:
+            return value
+        if value not in self._tensors:
+            self._tensors[value] = phantom(value, dense(value.shape, self._dtypes[value.dtype]))
+        return self._tensors[value]
+
+    def _integer(self, value: Any) -> int:
+        if (number := constant(self._control.counters.formulas(value)[0])) is None:
+            raise NeedsValues
+        return int(number)
