@@ -18,6 +18,7 @@ from energy_profiler.cost.capacity import capacity_for
 from energy_profiler.cost.price import on_hardware
 from energy_profiler.cost.tflm import kernels
 from energy_profiler.cost.tflm.arena import plan_arena
+from energy_profiler.cost.tflm.instructions import executed
 from energy_profiler.cost.tflm.limits import breach
 from energy_profiler.cost.tflm.planner import Buffer, place
 from energy_profiler.cost.tflm.rules import converted
@@ -219,6 +220,13 @@ def test_a_designs_error_covers_its_real_file(benchmark):
             more = capacity_for(board, [], design).conversion
             assert plan_arena(design, "dsp").size_bytes + more.ram >= int(row["smallest_arena_bytes"]), row
             assert design.file_bytes + more.flash >= int(row["file_bytes"]), row
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_transposed_convolution_is_timed_in_its_datas_dtype(dtype):
+    shape, weight, data = Tensor(0, (4,), "int32"), Tensor(1, (2, 3, 3, 2), dtype), Tensor(2, (1, 4, 4, 2), dtype)
+    op = Operator("TRANSPOSE_CONV", (shape, weight, data), (Tensor(3, (1, 8, 8, 2), dtype),))
+    assert executed(op, "dsp").is_float == (dtype == "float32")
 
 
 def test_a_function_without_an_integer_kernel_runs_in_floats():

@@ -295,7 +295,8 @@ def _batch_matmul(op: Operator, helium: bool) -> Path:
 def _transposed(op: Operator, helium: bool) -> Path:
     """Its inputs are the output's shape, the filter and the data. Each input pixel is spread over a window."""
     (filters, *kernel, depth), data = operand(op, 1).shape, operand(op, 2)
-    return Path(op.name, {}, (dense(data.dtype, _rows(data.shape), depth, filters * prod(kernel), helium),))
+    product = dense(data.dtype, _rows(data.shape), depth, filters * prod(kernel), helium)
+    return Path(f"{op.name} {data.dtype}", {}, (product,))
 
 
 def as_multiplication(dtype: str, elements: float) -> Path:
