@@ -70,6 +70,14 @@ def test_rows_are_as_asked_and_in_order(rows):
     assert table[1]["notes"] == "OPs leave out 4.10 k accumulate terms | SOPs are a bound, made without data"
 
 
+def test_sops_are_measured_where_there_is_data():
+    layer = torch.nn.Linear(8, 4)
+    torch.nn.init.ones_(layer.weight)
+    spikes = torch.arange(8) < torch.tensor([[2], [4]])  # three a sample
+    (row,) = csv.DictReader(io.StringIO(ep.paper_table([ep.profile(layer, data=spikes)], "sops", format="csv")))
+    assert float(row["sops"]) == 3 * 4 and not row["notes"]
+
+
 @pytest.mark.parametrize("change, noun", [("adder", "adder"), ("shift", "shift"), ("ternary", "accumulate")])
 def test_ops_say_what_they_leave_out(change, noun):
     text = ep.paper_table([ep.profile("net.py:net", "1x8", what_if=change)], "ops,sops", format="md")

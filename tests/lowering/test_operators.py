@@ -277,4 +277,4 @@ def value(*shape):
 def test_calls_as_exported_files_hold_them(name, arguments, shape, expected):
     builder = Builder()
     aten.lower(builder, aten.operator(f"aten::{name}"), [], arguments, [value(*shape)], ACTIVATION)
-    assert sum(map(work, builder.nodes), Work()) == expected
+    assert sum(map(work, builder.nodes), Work()) == expected + Work(bops=expected.macs * 32 * 32)
