@@ -61,10 +61,6 @@ def operands(node: Node) -> Operands:
     return Operands(dtype, dtype)
 
 
-def multiplies(contraction: Node) -> bool:
-    return bool(one_term(operands(contraction)).macs)
-
-
 def arithmetic_dtype(term: Operands) -> DType:
     """Weights that are narrower than float data are widened as they are read."""
     return term.data if term.data.is_float else max(term.data, term.weight, key=_rank)

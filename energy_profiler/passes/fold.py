@@ -3,7 +3,7 @@
 Before: y = conv(x, w); z = y * scale + shift
 After:  z = conv(x, w', b'), where w' and b' are computed offline
 
-No scale folds into a layer that does not multiply. The scales after one fold into each other.
+No scale folds into an adder layer, or into weights that need no multiplication. The scales after one fold together.
 """
 
 from math import prod
@@ -13,9 +13,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from energy_profiler.ir.builder import derived, tensor
-from energy_profiler.ir.count import multiplies
+from energy_profiler.ir.count import operands
 from energy_profiler.ir.dtypes import FLOATS
 from energy_profiler.ir.graph import ACTIVATION, BUFFER, Contract, Graph, Map, Node, Value, View
+from energy_profiler.ir.work import Operands, one_term
 from energy_profiler.lowering.elementwise import COSTS
 
 _SHIFTS = ("add", "sub", "affine")
@@ -53,7 +54,7 @@ def fold(graph: Graph) -> Graph:
                 layer = nodes[found.position]
                 if found.scaling is not None:
                     nodes[found.scaling] = _merged(nodes[found.scaling], node, constants, found.count)
-                elif op.kind in _SCALES and not multiplies(layer):
+                elif op.kind in _SCALES and not takes_scales(operands(layer)):
                     found = replace(found, scaling=len(nodes))
                     nodes.append(node)
                 else:
@@ -71,6 +72,12 @@ def fold(graph: Graph) -> Graph:
             channels[node.outputs[0]] = replace(found, scaling=len(nodes))
         nodes.append(node)
     return replace(graph, nodes=tuple(nodes))
+
+
+def takes_scales(operands: Operands) -> bool:
+    """Float weights that spikes or signs pick are as free to change as those that are multiplied."""
+    term = one_term(operands)
+    return bool(term.macs or (term.accumulate_terms and operands.weight.is_float))
 
 
 def _axis(shape: tuple[int, ...], channels: _Channels) -> int | None:

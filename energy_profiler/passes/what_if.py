@@ -20,7 +20,7 @@ from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Contract, Gr
 from energy_profiler.ir.traced import Traced
 from energy_profiler.passes.dtypes import biases_of, convert
 from energy_profiler.passes.fold import normalised, unfolded
-from energy_profiler.passes.widths import Widths, is_bit_setting, narrowed, resize, with_bits
+from energy_profiler.passes.widths import Widths, is_bit_setting, narrowed, resize, weights_of, with_bits
 
 Changes = tuple[str, ...]  # what-ifs that apply together, such as ("adder", "int8")
 
@@ -107,7 +107,9 @@ def with_separable(graph: Graph) -> Graph:
         data, weight, *biases = node.inputs
         taps, dtype = prod(op.kernel), weight.storage.dtype
         channels = op.depth // taps
-        filtered = tensor((op.rows, channels), data.storage.dtype)
+        # Signs and spikes do not survive a filter, where integers are rounded again.
+        like = data if data.storage.dtype.family in ("float", "int") else node.outputs[0]
+        filtered = tensor((op.rows, channels), like.storage.dtype)
         filters, mixes = (
             derived(shape, dtype, half, (weight,))
             for half, shape in (("depthwise", (channels, taps)), ("pointwise", (op.cols, channels)))
@@ -145,9 +147,9 @@ def with_dtype(dtype: str, graph: Graph) -> Graph:
         if graph.layers[layer].params >= bias.elements:
             sizes[layer] += DTYPES["int32"].bytes_of(bias.elements) - bias.elements
     layers = {name: replace(info, size_bytes=sizes[name]) for name, info in graph.layers.items()}
-    for node in {node.inputs[1].storage.identity: node for node, _ in _weighted(graph)}.values():
-        if (weight := node.inputs[1].storage).dtype.is_narrow and weight.role == PARAMETER:
-            resize(layers, node.layer, weight.elements, DTYPES[dtype], weight.size_bytes)
+    for weight, user in {w.identity: (w, node.layer) for node in graph.nodes for w in weights_of(node)}.values():
+        if weight.dtype.is_narrow and weight.role == PARAMETER:
+            resize(layers, user, weight.elements, DTYPES[dtype], weight.size_bytes)
     converted = convert(graph, held, dtype)
     if dtype in FLOATS:  # a quantised model's biases were int32
         biases = {bias.storage for node, op in _weighted(converted) for bias in biases_of(node, op)}

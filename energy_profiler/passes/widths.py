@@ -28,9 +28,9 @@ from energy_profiler.ir.graph import (
     Node,
     Value,
 )
-from energy_profiler.ir.work import Operands, one_term
+from energy_profiler.ir.work import Operands
 from energy_profiler.lowering.elementwise import COSTS
-from energy_profiler.passes.fold import unfolded
+from energy_profiler.passes.fold import takes_scales, unfolded
 
 _BY_BITS = {str(bits): f"int{bits}" for bits in range(2, 16)}
 _BY_BITS |= {"1": "binary", "1.58": "ternary", "16": "float16", "32": "float32"}
@@ -72,7 +72,7 @@ def _widths(text: str) -> Widths:
 
 def with_bits(settings: Sequence[str], graph: Graph) -> Graph:
     """A glob that matches a layer matches those inside it too, and the last match wins."""
-    narrowable = [node for node in graph.nodes if type(node.op) is Contract or _weights(node)]
+    narrowable = [node for node in graph.nodes if type(node.op) is Contract or weights_of(node)]
     by_layer: dict[str, Widths] = {}
     for glob, _, text in (setting.rpartition("=") for setting in settings):
         layers = dict.fromkeys(node.layer for node in narrowable)
@@ -106,7 +106,7 @@ def narrowed(graph: Graph, chosen: Mapping[int, Widths]) -> Graph:
 
     for node in graph.nodes:
         weight, data = chosen.get(id(node), Widths())
-        for value in _weights(node) if weight else ():
+        for value in weights_of(node) if weight else ():
             assert weight
             if stored.setdefault(value, value.dtype) != weight and value.role == PARAMETER:
                 resize(layers, node.layer, value.elements, stored[value], weight.bytes_of(value.elements))
@@ -115,7 +115,7 @@ def narrowed(graph: Graph, chosen: Mapping[int, Widths]) -> Graph:
             operands = [convert(node, value, data) for value in node.inputs[:2]]
             split = len(node.inputs) - op.biases
             further = node.inputs[2:split]
-            held = weight if weight and _weights(node) else operands[1].storage.dtype
+            held = weight if weight and weights_of(node) else operands[1].storage.dtype
             if held is weight and op.kind != "recurrent":
                 further = ()  # the scales of the width that it had
             if held is weight and held.family == "int" and held not in BLOCK_FORMATS and not further:
@@ -123,7 +123,7 @@ def narrowed(graph: Graph, chosen: Mapping[int, Widths]) -> Graph:
             node = replace(
                 node, op=replace(op, has_unknown_width=False), inputs=(*operands, *further, *node.inputs[split:])
             )
-            if not one_term(Operands(operands[0].storage.dtype, held)).macs:
+            if not takes_scales(Operands(operands[0].storage.dtype, held, op.product == "l1")):
                 nodes += unfolded(node)
                 continue
         nodes.append(node)
@@ -142,7 +142,7 @@ def with_width_doubt(graph: Graph) -> Graph:
     return replace(graph, doubts=tuple(doubts))
 
 
-def _weights(node: Node) -> list[Value]:
+def weights_of(node: Node) -> list[Value]:
     """The stored matrices of a contraction, or the table of a lookup."""
     op = node.op
     if type(op) is Contract:

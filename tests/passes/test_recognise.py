@@ -450,6 +450,27 @@ def test_packed_weights_stay_packed_in_another_dtype():
     assert counted(model, dtype="float16").size_bytes == 144 + 2 * 16
 
 
+@pytest.mark.parametrize(("what_if", "bits"), [("binary", 1), ("ternary", 2), ("shift", 4)])
+def test_a_what_if_stays_packed_in_int8(what_if, bits):
+    model = nn.Sequential(*(nn.Linear(16, 16, bias=False) for _ in range(3)))
+    assert counted(model, (1, 16), what_if=what_if, dtype="int8").size_bytes == 2 * 256 + 256 * bits // 8
+
+
+@pytest.mark.parametrize("of_input", [spikes, torch.sign])
+def test_a_norm_folds_into_float_weights_that_are_only_picked(of_input):
+    totals = counted(conv_and_norm(16, 8, of_input=of_input))
+    assert (totals.accumulate_terms, totals.mul, totals.flash_bytes) == (CONV, 0, 4 * (8 * 144 + 8))
+    assert counted(conv_and_norm(16, 8), bits="a1").mul == 0
+    assert counted(conv_and_norm(16, 8, of_input=of_input), bits="w1").mul == 6 * 6 * 8
+
+
+@pytest.mark.parametrize("of_input", [spikes, torch.sign])
+def test_the_second_half_of_a_separable_layer_reads_sums(of_input):
+    model = nn.Sequential(nn.Conv2d(16, 16, 3, padding=1), Layer(of_input))
+    totals = counted(model, what_if="separable")
+    assert (totals.accumulate_terms, totals.macs) == (36 * 16 * 9, 2 * CONV + 36 * 16 * 8)
+
+
 def test_deep_shift_resnet_20():
     totals = counted(resnet(3, of_weight=lambda w: deep_shift(None, w)), (1, 3, 32, 32))
     full = 32 * 32 * 16 * 16 * 9  # the same at each width
