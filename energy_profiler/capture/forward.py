@@ -215,6 +215,7 @@ class _Pass:
             graph = replace(builder.finish(self._inputs + held, outputs + held), state=tuple(held))
             if outputs and not graph.outputs and self._inputs:
                 builder.doubt(Code.LEFT_PYTORCH, _NO_PATH)
+            is_made_up = recorder.real.invented_weights and recorder.outside.has_seen_values
             may_differ = _has_written(builder, tracker) or snapshot.has_drawn() or any(map(self._matters, changes))
             if may_differ or builder.doubts or self.branches:
                 exported = recorder.outside.exported_parameters
@@ -226,7 +227,7 @@ class _Pass:
                 self.unread = list(layers.unread_parameters(tracker, read))
                 self.peeks = recorder.looks.peeks()
         made_up = ("Its weights hold no values, so the model was run on made-up ones.",)
-        notes = made_up if recorder.real.invented_weights and recorder.outside.has_seen_values else ()
+        notes = made_up if is_made_up else ()
         self.graph = replace(graph, assumptions=(*notes, *graph.assumptions), doubts=tuple(builder.doubts))
         return set()
 
@@ -258,6 +259,7 @@ class _Pass:
         torch.default_generator.manual_seed(0)
         positional, named = map_tensors(self._arguments, partial(self._stand_in, recorder))
         recorder.outside.makes_inputs = not self._inputs
+        recorder.outside.start_call()
         try:
             with (
                 layers.following(self._rules, tracker),

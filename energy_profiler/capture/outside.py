@@ -54,11 +54,17 @@ class Outside:
         self.makes_inputs = False  # whether the model is given no tensors at all
         self.has_numbers = False  # whether Python holds numbers that depend on the input
         self.exported_parameters: set[Value] = set()
+        self._is_native = False
+
+    def start_call(self) -> None:
+        """What one call looked at must not make the next one's constants into work, or the two would differ."""
+        self.has_seen_values = self.has_numbers = self._is_native
 
     def note_number(self) -> None:
         self._note_leaving("as a Python number")
 
     def note_native_code(self) -> None:
+        self._is_native = True
         self._note_leaving("through native code or another thread")
 
     def _note_leaving(self, how: str) -> None:

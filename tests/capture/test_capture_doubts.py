@@ -504,3 +504,17 @@ def test_a_bug_of_ours_is_not_blamed_on_the_input(monkeypatch, wrap):
     monkeypatch.setattr(Builder, "emit", lambda *_: 1 // 0)
     with pytest.raises(ZeroDivisionError):
         ep.profile(wrap(nn.Linear(8, 8)), (1, 8))
+
+
+def test_a_number_read_by_one_call_does_not_make_the_next_differ():
+    class Routed(nn.Module):
+        seen = None
+
+        def forward(self, x):
+            self.seen = x.dtype
+            x = x + torch.arange(4) * 2
+            return x * float(x.sum())
+
+    report = ep.profile(Routed(), (1, 4))
+    assert [doubt.code for doubt in report.doubts] == ["left-pytorch"]
+    assert not any("keeps state" in note for note in report.assumptions)
