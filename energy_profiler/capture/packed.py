@@ -80,9 +80,10 @@ def _of_bitsandbytes(held: Any) -> Packing | None:
 class PackedWeights:
     """Follows them through the work on constants of one pass."""
 
-    def __init__(self, modules: Iterable[nn.Module], builder: Builder, tracker: Tracker) -> None:
+    def __init__(self, modules: Sequence[nn.Module], builder: Builder, tracker: Tracker) -> None:
         self._builder = builder
-        self.by_module = {id(module): found for module in modules if (found := list(packing_of(module)))}
+        unusual = private.with_unusual_weights(modules, _PLAIN, "weight_scale")
+        self.by_module = {id(module): found for module in unusual if (found := list(packing_of(module)))}
         self._weights: set[Value] = set()
         # For each constant, the packed weights and the scales that it was computed from.
         self._sources: dict[Value, dict[Value, None]] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -124,6 +124,12 @@ def children(module: nn.Module) -> dict[str, nn.Module | None]:
 
 def own_parameters(module: nn.Module) -> dict[str, Any]:
     return module._parameters
+
+
+def with_unusual_weights(modules: Sequence[nn.Module], usual: Container[type], buffer: str) -> list[nn.Module]:
+    """Those with a parameter of another type, or with a buffer of this name. It makes few calls, as most have none."""
+    found = {id(one): one for one in modules for held in one._parameters.values() if type(held) not in usual}
+    return list((found | {id(one): one for one in modules if buffer in one._buffers}).values())
 
 
 def own_buffers(module: nn.Module) -> dict[str, Any]:
