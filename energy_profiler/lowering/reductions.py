@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from math import ceil, gcd, log2, prod
 
 from energy_profiler.ir.builder import Builder, derived
-from energy_profiler.ir.graph import ACTIVATION, Map, Move, Reduce, Shape, Value
+from energy_profiler.ir.graph import ACTIVATION, PARAMETER, Map, Move, Reduce, Shape, Value
 from energy_profiler.ir.work import Work
 from energy_profiler.lowering.elementwise import ADD, COMPARE, COSTS, FREE, MUL, SPECIAL, apply, power
+from energy_profiler.lowering.shapes import reduced
 
 # Combining n elements takes n - 1 steps. Each entry is the node's kind, a step's work, and each result's.
 _REDUCTIONS = {
@@ -39,6 +40,13 @@ def reduce(builder: Builder, function: str, source: Value, shape: Shape, dtype: 
     """Reduce whole axes by ``sum``, ``mean``, ``max`` or another of _REDUCTIONS."""
     op = Reduce(_REDUCTIONS[function][0], _combining(function, source.elements, prod(shape)), _named(function))
     return builder.emit(op, (source,), shape, dtype or source.dtype)
+
+
+def largest(builder: Builder, source: Value, axes: Sequence[int], shape: Shape) -> Value:
+    """A weight's keeps its axes at first, since they show which of its elements each result is a limit of."""
+    kept = reduced(source.shape, axes, keep=True) if source.role == PARAMETER and axes and shape else shape
+    result = reduce(builder, "max", source, kept)
+    return result if kept == shape else builder.view(result, shape)
 
 
 def variance(builder: Builder, source: Value, shape: Shape) -> Value:

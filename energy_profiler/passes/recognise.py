@@ -65,7 +65,7 @@ class _Retyping:
         for node in reversed(graph.nodes):
             nodes += reversed(list(self._product(node, found[id(node)]))) if id(node) in found else [self._step(node)]
         graph = replace(graph, nodes=tuple(reversed(nodes)), layers=self._layers)
-        if self._dtypes or self._stored:
+        if self._dtypes or self._stored or self._layers != self._graph.layers:
             graph = replace(graph, assumptions=(*graph.assumptions, NOTE))
         if self._dtypes or self._within:
             graph = graph.with_dtypes(lambda storage: self._dtypes.get(storage, storage.dtype), self._within)
@@ -97,6 +97,9 @@ class _Retyping:
         dtypes, scales, parts, is_scaled = [value.storage.dtype for value in inputs[:2]], list[Value](), 1, False
         for at, levels in enumerate(found):
             value = inputs[at]
+            is_integer = not levels and value.role == PARAMETER and not dtypes[at].is_float
+            if is_integer and self._definitions.maker(value.storage):  # a file may quantise its own floats
+                self._pack(value, dtypes[at], layer)
             if levels and not levels.dtype:
                 op = replace(op, has_unknown_width=True)
             if not (levels and levels.dtype) or (value.role == ACTIVATION and not self._narrow(value, levels.dtype)):
@@ -160,19 +163,23 @@ class _Retyping:
         storage = value.storage
         if (storage, dtype) not in self._stored:
             self._stored[storage, dtype] = replace(storage, dtype=dtype, derivation=hash((storage.identity, dtype)))
-            # The parameters that it is made from are not shipped, unless something else reads them.
-            size_bytes = storage.role == PARAMETER and dtype.bytes_of(storage.elements)
-            for source in sources_first(value, (), self._offline_sources):
-                is_latent = source.role == PARAMETER and source.elements == storage.elements
-                if is_latent and not self._definitions.origin(source) and source not in self._packed:
-                    self._packed.add(source)
-                    if source is storage or not self._read[source]:
-                        resize(self._layers, layer, source.elements, source.dtype, size_bytes)
-                        size_bytes = 0
+            self._pack(value, dtype, layer)
         stored = self._stored[storage, dtype]
         return (
             replace(value, dtype=dtype, base=stored, derivation=hash((value.identity, dtype))) if value.base else stored
         )
+
+    def _pack(self, value: Value, dtype: DType, layer: str) -> None:
+        """The parameters that it is made from are not shipped, unless something else reads them."""
+        storage = value.storage
+        size_bytes = storage.role == PARAMETER and dtype.bytes_of(storage.elements)
+        for source in sources_first(value, (), self._offline_sources):
+            is_latent = source.role == PARAMETER and source.elements == storage.elements
+            if is_latent and not self._definitions.origin(source) and source not in self._packed:
+                self._packed.add(source)
+                if source is storage or not self._read[source]:
+                    resize(self._layers, layer, source.elements, source.dtype, size_bytes)
+                    size_bytes = 0
 
     def _offline_sources(self, value: Value) -> tuple[Value, ...]:
         node = self._definitions.maker(value)

@@ -167,6 +167,7 @@ WEIGHTS = {
     "XNOR-Net": (lambda m, w: w.sign().mul(w.norm(1, (1, 2, 3), True).div(144).expand(w.shape)), "accumulate_terms", 1),
     "learnt channel scale": (lambda m, w: w.sign() * m.by_output.view(-1, 1, 1, 1), "accumulate_terms", 1),
     "IR-Net": (ir_net, "accumulate_terms", 1),
+    "lerp": (lambda m, w: torch.lerp(-torch.ones_like(w), torch.ones_like(w), spikes(w)), "accumulate_terms", 1),
     "TWN": (twn, "accumulate_terms", 2),
     "TTQ": (ttq, "accumulate_terms", 2),
     "dead zone": (lambda m, w: w.sign() * (w.abs() > m.alpha), "accumulate_terms", 2),
@@ -211,6 +212,8 @@ INPUTS = {
 }
 DECOYS = {
     "signed root": lambda m, x: x.sign() * x.abs().sqrt(),
+    "lerp by a buffer": lambda m, x: torch.lerp(x, x.sign(), m.one),
+    "lerp by a gate": lambda m, x: torch.lerp(spikes(x), x.sign(), x.sigmoid()),
     "gate": lambda m, x: x * spikes(x),
     "half way": lambda m, x: x + 0.5 * (x.sign() - x).detach(),
     "annealed": lambda m, x: x + m.one * (x.sign() - x),
@@ -394,6 +397,32 @@ def test_files_count_as_their_modules(of_input, of_weight, save, tmp_path):
         assert getattr(saved, figure) == getattr(live, figure), figure
 
 
+@pytest.mark.parametrize("save", [as_pt2, as_onnx])
+def test_a_file_that_quantises_its_float_weights_has_their_packed_size(save, tmp_path):
+    model = Quantised(16, 8, 3, bias=False)
+    model.of_weight = lambda w: torch.fake_quantize_per_tensor_affine(w, 0.1, 0, -128, 127)
+    totals = counted(save(model, tmp_path), None)
+    assert totals.params == totals.size_bytes == 8 * 144
+
+
+def over_largest(w, largest):
+    step = (largest / 7)[:, None]
+    return (w / step).round() * step
+
+
+@pytest.mark.parametrize("save", [None, as_pt2, as_onnx])
+@pytest.mark.parametrize("largest", [lambda w, axis: w.amax(axis), lambda w, axis: w.max(dim=axis)[0]])
+@pytest.mark.parametrize(("axis", "bits"), [(1, 4), (0, 32)])
+def test_a_max_without_keepdim_is_a_limit_only_along_its_own_axis(largest, axis, bits, save, tmp_path):
+    class Square(nn.Linear):
+        def forward(self, x):
+            return F.linear(x, over_largest(self.weight, largest(self.weight.abs(), axis)))
+
+    model = Square(6, 6, bias=False)
+    report = ep.profile(save(model, tmp_path)) if save else ep.profile(model, SHAPE)
+    assert kind_and_bits(report.totals) == ("macs", 32 * bits) and bool(report.doubts) == (bits == 32)
+
+
 class Quantised(nn.Conv2d):
     of_input = of_weight = None
 
@@ -466,7 +495,7 @@ def test_a_norm_folds_into_float_weights_that_are_only_picked(of_input):
 
 @pytest.mark.parametrize("of_input", [spikes, torch.sign])
 def test_the_second_half_of_a_separable_layer_reads_sums(of_input):
-    model = nn.Sequential(nn.Conv2d(16, 16, 3, padding=1), Layer(of_input))
+    model = nn.Sequential(nn.Conv2d(16, 16, 3, padding=1), Layer(lambda m, x: of_input(x)))
     totals = counted(model, what_if="separable")
     assert (totals.accumulate_terms, totals.macs) == (36 * 16 * 9, 2 * CONV + 36 * 16 * 8)
 

@@ -19,9 +19,12 @@ def _reduction(function: str) -> Rule:
 
 
 def _extreme(kind: str) -> Rule:
-    def rule(builder: Builder, out: Results, source: Value, other: Any = None, *_: Any, **__: Any) -> Value:
+    def rule(builder: Builder, out: Results, source: Value, other: Any = None, *_: Any, **named: Any) -> Value:
         if type(other) is Value:
             return elementwise(builder, kind, out[0].shape, out[0].dtype, source, other)
+        if kind == "maximum":
+            axes = named.get("dim", other)
+            return reductions.largest(builder, source, [axes] if type(axes) is int else axes or (), out[0].shape)
         return reductions.reduce(builder, kind[:3], source, out[0].shape)
 
     return rule
@@ -244,12 +247,11 @@ RULES = table(
     ("sum nansum sum_to_size", _reduction("sum")),
     ("mean nanmean", _reduction("mean")),
     ("prod", _reduction("prod")),
-    ("amax", _reduction("max")),
     ("amin", _reduction("min")),
     ("argmax argmin any all _is_all_true _is_any_true", _reduction("search")),
     ("count_nonzero", _count_nonzero),
     ("trace", _trace),
-    ("max", _extreme("maximum")),
+    ("max amax", _extreme("maximum")),
     ("min", _extreme("minimum")),
     ("aminmax", _aminmax),
     ("var var_mean", _variance(root=False)),

@@ -6,7 +6,7 @@ from math import prod
 from msgspec.structs import replace
 
 from energy_profiler.ir.builder import RESHAPE
-from energy_profiler.ir.graph import BLANK, BUFFER, PARAMETER, Map, Move, Node, Reduce, Value, View
+from energy_profiler.ir.graph import BLANK, BUFFER, PARAMETER, Map, Move, Node, Reduce, Shape, Value, View
 from energy_profiler.passes.levels import functions
 from energy_profiler.passes.levels.cases import (
     Case,
@@ -22,6 +22,7 @@ from energy_profiler.passes.levels.cases import (
     reshaped,
     runs_of,
     term,
+    times,
     together,
 )
 from energy_profiler.passes.levels.definitions import Definitions, arguments, followed, is_codebook, sources_first
@@ -229,7 +230,7 @@ class Analysis:
         if op.kind == "quantise" or (source.dtype != value.dtype and source.dtype.bits not in (4, 8)):
             return [Case(ANY)]
         if op == RESHAPE and source.elements == value.elements:
-            return _moved(cases, value, lambda runs: reshaped(runs, source.shape, value.shape))
+            return _moved(cases, value, lambda runs: reshaped(runs, source.shape, value.shape), source.shape)
         if op.kind == "permute":
             return _moved(cases, value, lambda runs: {op.order.index(a + rank) - rank: r for a, r in runs.items()})
         sizes = list(zip(source.shape, value.shape, strict=False))
@@ -286,8 +287,13 @@ def _is_mask(cases: list[Case]) -> bool:
     return not any(case.symbols for case in cases) and flat(cases) in (BIT, exactly(-1, 1))
 
 
-def _moved(cases: list[Case], value: Value, move: Callable[[Runs], Runs] | None = None) -> list[Case]:
-    """The cases after elements have changed places; by default, in a way that we do not know."""
+def _moved(
+    cases: list[Case], value: Value, move: Callable[[Runs], Runs] | None = None, before: Shape | None = None
+) -> list[Case]:
+    """The cases after elements have changed places; by default, in a way that we do not know.
+
+    A reshape gives the shape ``before`` it, so that a scale that is reshaped back is known again.
+    """
 
     def moved(symbols: list[Symbol], bounds: Numbers) -> Symbol:
         runs, everywhere = joint_runs(symbols), runs_of(value.shape)
@@ -297,7 +303,16 @@ def _moved(cases: list[Case], value: Value, move: Callable[[Runs], Runs] | None 
     for case in merged(cases):
         scale, offset = case.scale, case.offset
         if varying := frozenset(pair for pair in scale if pair[0].runs):
-            scale = (scale - varying) | term(moved([symbol for symbol, _ in varying], bounds_of(varying))).scale
+            symbol = moved([symbol for symbol, _ in varying], bounds_of(varying))
+            (only, power), *others = varying
+            if before is not None and power == 1 and not others:
+                earlier = only.reshapes if only.reshapes and prod(only.reshapes[1]) == value.elements else None
+                symbol = (
+                    earlier[0]
+                    if earlier and earlier[1] == value.shape
+                    else replace(symbol, reshapes=earlier or (only, before))
+                )
+            scale = times(scale - varying, term(symbol).scale)
         results.append(
             replace(case, scale=scale, offset=offset and (moved([offset], offset.bounds) if offset.runs else offset))
         )

@@ -25,6 +25,7 @@ class Symbol(Struct, frozen=True, eq=False):
     bounds: Numbers = ANY
     covers: "Case | None" = None  # this is at least as large as that, in size
     is_size: bool = False  # and no larger
+    reshapes: "tuple[Symbol, Shape] | None" = None  # what this was before it was reshaped, and in what shape
 
 
 Scale = frozenset[tuple[Symbol, int]]  # a product of powers

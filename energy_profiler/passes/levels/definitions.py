@@ -12,7 +12,7 @@ from energy_profiler.ir.graph import ACTIVATION, PARAMETER, Graph, Map, Move, No
 from energy_profiler.passes.levels.numbers import FUNCTIONS
 
 _MAX_EXPANSIONS = 12
-_ARITIES = {"clamp": 3, "where": 3, "ldexp": 2, "copysign": 2, "heaviside": 2, "trunc_divide": 2, "cast": 1}
+_ARITIES = {"clamp": 3, "where": 3, "lerp": 3, "ldexp": 2, "copysign": 2, "heaviside": 2, "trunc_divide": 2, "cast": 1}
 _ARITIES |= dict.fromkeys((kind for kind in FUNCTIONS if kind not in _ARITIES), 1)
 _ARITIES |= dict.fromkeys(
     """

@@ -34,6 +34,9 @@ class Operand(Struct, frozen=True):
 def apply(kind: str, operands: list[Operand], given: dict[Any, Region]) -> list[Case]:
     if kind in TESTS:
         return _compare(kind, *operands)
+    if kind == "lerp":  # a mask chooses one of its ends
+        is_mask = operands[2].case.flat in (ZERO, ONE, BIT) and not operands[2].case.symbols
+        return apply("where", operands[::-1], given) if is_mask else [Case(ANY)]
     if kind == "where":
         condition = operands[0].case.flat
         chosen = [operands[1]] * (condition != ZERO) + [operands[2]] * condition.holds(0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from energy_profiler.ir.graph import ACTIVATION, BUFFER, Contract, Graph, Node, Value
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Contract, Graph, Node, Value
 from energy_profiler.passes.levels.definitions import Definitions, followed, is_codebook, sources_first
 from energy_profiler.passes.levels.numbers import ROUNDINGS, TESTS
 
@@ -53,6 +53,8 @@ def _reads_bytes(node: Node) -> bool:
 def _quantises(node: Node) -> bool:
     """Tests on integers make masks of positions and tokens, which are no layer's data."""
     kind = node.op.kind
+    if kind == "quantise":
+        return node.inputs[0].role == PARAMETER
     if kind in _QUANTISERS or (kind == "cast" and not node.outputs[0].dtype.is_float):
         return not node.inputs or node.inputs[0].dtype.is_float
     return _reads_bytes(node) if kind == "clamp" else kind == "gather" and is_codebook(node)

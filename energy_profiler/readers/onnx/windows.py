@@ -122,6 +122,11 @@ def _by(combining: str, before: str = "", after: str = "") -> Reducer:
     return reducer
 
 
+def _largest(call: Call) -> Any:
+    axes = call.integers(1, "axes")
+    return _reduction(lambda builder, source, shape: reductions.largest(builder, source, axes, shape), max)(call)
+
+
 def _norm(order: int) -> Reducer:
     return lambda builder, source, shape: reductions.vector_norm(builder, source, shape, order)
 
@@ -298,7 +303,7 @@ RULES: dict[str, Rule] = table(
     ("ReduceSum", _reduction(_by("sum"), sum)),
     ("ReduceMean", _reduction(_by("mean"))),
     ("ReduceProd", _reduction(_by("prod"), lambda numbers: min(prod(numbers), 2**63))),
-    ("ReduceMax", _reduction(_by("max"), max)),
+    ("ReduceMax", _largest),
     ("ReduceMin", _reduction(_by("min"), min)),
     ("ReduceSumSquare", _reduction(_by("sum", before="square"))),
     ("ReduceLogSum", _reduction(_by("sum", after="log"))),
