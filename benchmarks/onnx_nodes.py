@@ -91,7 +91,7 @@ def miss(case, folder):
         return f"uncounted: {', '.join(unknown)}"
     if shapes == list(wanted.values()):
         return None
-    is_bound = any(note.startswith("The data decides") for note in read.assumptions)
+    is_bound = any("The data decides" in note or "at its largest" in note for note in read.assumptions)
     return "counted at a bound, which the test's data does not reach" if is_bound else "WRONG SHAPE"
 
 
