@@ -53,7 +53,8 @@ def offload(traced: Traced, hardware: Hardware, model: EthosU, path: Path | None
     except ProfileError as error:
         raise ProfileError(f"{traced.name!r} on {hardware.id}: {error}") from error
     layers = [op.layer for op in given.operators]
-    program = program_of(compiled.model, _layers_left(path, layers, compiled), traced.inputs)
+    inner = ([ROOT_LAYER] * len(graph.operators) for graph in compiled.model.others)
+    program = program_of(compiled.model, [_layers_left(path, layers, compiled), *inner], traced.inputs)
     if not program:
         raise ProfileError(f"Vela changed the inputs of {traced.name!r}; export it with fixed sizes")
     return Offload(model, compiled, program, layers)
