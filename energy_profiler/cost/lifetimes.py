@@ -1,7 +1,6 @@
 """When each activation is in use. Where it lies in RAM is up to a planner."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 from msgspec import Struct
 
@@ -25,8 +24,8 @@ def lifetimes(graph: Graph, kernels: Sequence[Kernel]) -> list[Lifetime]:
     born |= {value: step for step, kernel in enumerate(kernels) for value in kernel.writes}
     # The side of a branch that is not counted has no repeats, and lies in the same loop as the work that follows it.
     repeats = [kernel.head.repeats for kernel in kernels]
-    if 0 in repeats:
-        repeats = list(accumulate(reversed(repeats), lambda later, own: own or later))[::-1]
+    for step in reversed(range(len(repeats) - 1)) if 0 in repeats else ():
+        repeats[step] = repeats[step] or repeats[step + 1]
     if max(repeats, default=1) > 1:
         _extend_over_loops(last_read, born, repeats)
     return [Lifetime(value, value.size_bytes, step, last_read.get(value, step)) for value, step in born.items()]
