@@ -229,6 +229,15 @@ def test_a_transposed_convolution_is_timed_in_its_datas_dtype(dtype):
     assert executed(op, "dsp").is_float == (dtype == "float32")
 
 
+def test_onnxs_clip_is_fused_though_its_bounds_are_operands(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+        net (float[1,1,4,4] x) => (float[1,2,4,4] y) <float[2,1,1,1] w = {1, 2}, float low = {0}, float high = {6}>
+        { sums = Conv(x, w)  y = Clip(sums, low, high) }"""
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "m.onnx")
+    assert ep.profile(path, hw=BOARD).firmware.operators == ("AddConv2D",)
+
+
 def test_a_function_without_an_integer_kernel_runs_in_floats():
     program = program_of(nn.Softplus(), (1, 6))
     assert [op.name for op in program.operators][:3] == ["DEQUANTIZE", "EXP", "QUANTIZE"]

@@ -100,7 +100,8 @@ def _function(converter: Converter, node: Node) -> None:
     is_rescaling = kind == "affine" and converter.is_adder_result(node.inputs[0])  # its kernel's own last step
     if is_rescaling and (fused := converter.fused(node.inputs[0], "NONE")):
         return converter.hold(result, fused, turned)
-    if kind in ("relu", "clamp") and len(node.inputs) == 1 and (fused := converter.fused(node.inputs[0], steps[0])):
+    has_fixed_bounds = all(bound.role != ACTIVATION and bound.elements == 1 for bound in node.inputs[1:])  # as in ONNX
+    if kind in ("relu", "clamp") and has_fixed_bounds and (fused := converter.fused(node.inputs[0], steps[0])):
         return converter.hold(result, fused, turned)
     operands = [converter.read(value, turned=turned) for value in node.inputs]
     if not operands:
