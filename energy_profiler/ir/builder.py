@@ -54,6 +54,7 @@ class Builder:
         self.doubts: dict[Doubt, None] = {}
         self._parameters: dict[str, tuple[int, int]] = {}
         self.aliased: dict[Value, Value] = {}
+        self._turned: dict[Value, Value] = {}  # the permuted view whose order of axes a value has
         self.overwritten: dict[Value, Value] = {}
         self.origins: dict[Value, Origin] = {}
         self._offline_macs: Counter[str] = Counter()
@@ -149,9 +150,11 @@ class Builder:
 
     # A Graph has no mutation. A write makes a new value, and every alias of the target moves on to it.
 
-    def alias(self, view: Value, source: Value) -> None:
+    def alias(self, view: Value, source: Value, is_turned: bool = False) -> None:
         """Note that a write to either is seen by both. ``Value.base`` also covers free copies."""
         self.aliased[view] = self.owner(source)
+        if is_turned or source in self._turned:
+            self._turned[view] = view if is_turned else self._turned[source]
 
     def owner(self, value: Value) -> Value:
         return self.aliased.get(value, value)
@@ -160,6 +163,9 @@ class Builder:
         owner = self.owner(target)
         if target.elements < owner.elements:
             contents = self.emit(Move("update"), (owner, contents), owner.shape, owner.dtype)
+            target = owner
+        if target in self._turned:
+            self._turned[contents] = self._turned[target]
         self.overwritten[owner] = contents
 
     def current(self, value: Value) -> Value:
@@ -170,10 +176,13 @@ class Builder:
         if latest is owner:
             return value
         self.overwritten[owner] = latest
-        if latest.shape == value.shape:
+        turn = self._turned.get(value)
+        if latest.shape == value.shape and self._turned.get(latest) is turn:  # a square's transpose has its shape
             return latest
         view = self.view(latest, value.shape, SELECT)
-        self.alias(view, latest)
+        self.aliased[view] = self.owner(latest)
+        if turn:
+            self._turned[view] = turn
         return view
 
     def finish(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> Graph:

@@ -269,6 +269,19 @@ def test_a_slice_keeps_its_channels_scales():
     assert counted(model).accumulate_terms == CONV // 2
 
 
+@pytest.mark.parametrize("is_written_turned", [False, True])
+@pytest.mark.parametrize("is_read_turned", [False, True])
+def test_a_scale_written_through_a_transpose_changes_its_axis(is_written_turned, is_read_turned):
+    class Square(nn.Linear):
+        def forward(self, x):
+            signs = self.weight.sign()
+            both = signs, signs.t()
+            both[is_written_turned].mul_(self.bias[:, None])
+            return F.linear(x, both[is_read_turned])
+
+    assert counted(Square(16, 16), (1, 16)).macs == 256 * (is_written_turned != is_read_turned)
+
+
 def test_a_surrogate_costs_nothing():
     assert counted(Layer(bi_real)) == counted(Layer(SIGNS["sign"]))
 

@@ -20,6 +20,7 @@ _TABLES = (packed, quantised, spectra, distances, windows, products, pointwise, 
 _RULES = ChainMap(*(module.RULES for module in _TABLES))
 
 # The keywords that ``out=(a, b)`` turns into.
+_TURNS = frozenset({"t", "transpose", "permute", "movedim", "moveaxis", "swapaxes", "swapdims", "numpy_T", "mT"})
 _OUT_NAMES = {
     "max": ("out", "max", "max_values"),
     "min": ("out", "min", "min_indices"),
@@ -105,7 +106,7 @@ def lower(builder: Builder, op: Operator, args: list[Any], kwargs: dict[str, Any
                     builder.origins[after] = builder.origins[before]
     if op.is_view:
         for result, source in zip(results, cycle(values_in(args[:1]))):
-            builder.alias(result, source)
+            builder.alias(result, source, op.name in _TURNS)
     elif targets:
         for target, result in zip(targets, results, strict=False):
             builder.overwrite(target, result)
