@@ -40,6 +40,8 @@ def profile(
     data: Any = None,
     reserve: Reserve = None,
     size: Mapping[str, int] | None = None,
+    prompt: int | None = None,
+    generate: int | None = None,
     arch: str | None = None,
     trust: bool = False,
     rules: Mapping[Any, UserRule] | None = None,
@@ -58,6 +60,8 @@ def profile(
         data: Real samples, along the first axis of a file, a tensor, an array or each batch of an iterable.
         reserve: Room to keep for your own code, as in ``ram=64KiB`` or ``{"ram": "64KiB", "flash": 100_000}``.
         size: Sizes and trip counts that the data decides, by the names that the report or the refusal gives them.
+        prompt: The tokens that a language model reads.
+        generate: The tokens that it then writes. The totals cover the whole request.
         arch: The architecture of a file that holds only weights, or the Python file with a saved module's classes.
         trust: Allow a file that runs code when it is opened, such as TorchScript.
         rules: Your own counts for a module class or an operator, each a function from a Call to Work.
@@ -111,7 +115,8 @@ def trace(spec: Spec) -> Traced:
 def price_variant(spec: Spec, deployed: Traced, changes: Changes, targets: Sequence[Hardware]) -> list[Report]:
     """The second half: a report on each target."""
     changed = apply(deployed, changes)
-    labelled = replace(changed, what_if=changed.what_if + spec.labels)
+    labels = tuple(label for label in spec.labels if label not in changed.what_if)  # a graph file has its own
+    labelled = replace(changed, what_if=changed.what_if + labels)
     is_named = isinstance(spec.model, str | os.PathLike)
     path = Path(os.path.expanduser(spec.model)) if is_named else None  # noqa: PTH111 (pathlib's raises for an unknown user)
     return [price(labelled, target, parse_reserve(spec.reserve), path) for target in targets]
@@ -130,6 +135,8 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _open(spec: Spec) -> tuple[str, OpenedModule | OpenedGraph]:
+    if spec.tokens and (spec.verify or spec.data is not None):
+        raise ProfileError("--verify and --data take one forward pass; leave them out, or --prompt and --generate")
     if not isinstance(spec.model, str | os.PathLike):
         if spec.arch:
             raise ProfileError("a live module is its own architecture; leave out arch")
@@ -145,12 +152,16 @@ def _open(spec: Spec) -> tuple[str, OpenedModule | OpenedGraph]:
 def _deployed(recorded: Traced, opened: OpenedModule | OpenedGraph) -> Traced:
     if isinstance(opened, OpenedGraph) and opened.saved:
         return recorded
-    traced = recorded.after(deploy)
+    traced = recorded if recorded.graph.tokens else recorded.after(deploy)  # a request is joined from deployed passes
     is_deployable = isinstance(opened, OpenedGraph) and opened.is_deployable
     return replace(traced, file_dtypes=network_dtypes(traced.graph)) if is_deployable else traced
 
 
 def _trace(name: str, opened: OpenedModule | OpenedGraph, spec: Spec, shows_progress: bool) -> Traced:
+    if tokens := spec.tokens:
+        from energy_profiler.generation import trace_request
+
+        return trace_request(name, opened, tokens, spec.inputs, spec.kwargs, Rules(spec.rules))
     if isinstance(opened, OpenedGraph):
         return trace_graph(name, opened, spec.inputs)
     with ONE_AT_A_TIME:  # also between passes, when another thread may have borrowed the same model

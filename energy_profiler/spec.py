@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import expand_targets
+from energy_profiler.ir.graph import Tokens
 from energy_profiler.ir.inputs import parse_input
 from energy_profiler.lowering.custom import UserRule
 from energy_profiler.lowering.named_sizes import Sizes, parse_sizes
@@ -16,6 +19,7 @@ from energy_profiler.passes.widths import bit_settings
 from energy_profiler.report.fit import Reserve, parse_reserve
 
 HardwareSpec = str | os.PathLike[str]
+_MOST_TOKENS = 2**24
 
 
 class Option(NamedTuple):
@@ -89,6 +93,16 @@ class Spec(Struct, frozen=True):
             help="Room to keep for your own code, as in ram=64KiB or flash=100KiB. The model must fit in the rest.",
         ),
     ] = ()
+    # fmt: off
+    prompt: Annotated[int | None, Option(
+        "--prompt", "N", type=int, varies=True, labels=True,
+        help="The tokens that a language model reads.  [default with --generate: 1]",
+    )] = None
+    generate: Annotated[int | None, Option(
+        "--generate", "M", type=int, varies=True, labels=True,
+        help="The tokens that it then writes, with a KV cache.  [default with --prompt: 1]",
+    )] = None
+    # fmt: on
     kwargs: Mapping[str, Any] | None = None
     rules: Mapping[Any, UserRule] | None = None
     verify: bool = False
@@ -108,9 +122,18 @@ class Spec(Struct, frozen=True):
         """All of its what-ifs at once."""
         return combined(self.what_if or (), self.dtype) + bit_settings(self.bits)
 
+    @property
+    def tokens(self) -> Tokens | None:
+        """What a language model is asked for, if anything."""
+        for flag, count in (("--prompt", self.prompt), ("--generate", self.generate)):
+            is_whole = isinstance(count, Integral) and not isinstance(count, bool)
+            if count is not None and not (is_whole and 1 <= count <= _MOST_TOKENS):
+                raise ProfileError(f"{flag} is {count!r}; give a whole number of tokens, from 1 to {_MOST_TOKENS:,}")
+        return Tokens(int(self.prompt or 1), int(self.generate or 1)) if self.prompt or self.generate else None
+
     def settled(self) -> "Spec":
         """With its changes checked now, and alike however they were spelt."""
-        parse_reserve(self.reserve)
+        _ = parse_reserve(self.reserve), self.tokens
         return replace(self, what_if=combined(self.what_if or (), self.dtype), dtype=(), bits=bit_settings(self.bits))
 
     @property
@@ -148,10 +171,14 @@ OPTIONS: dict[str, Option] = {
 
 def parse_spec(given: Mapping[str, Any], **fields: Any) -> Spec:
     """From what a user wrote on the command line or in a config, by each option's key. ``fields`` are taken as is."""
-    written = {field: option for field, option in OPTIONS.items() if field not in fields and given.get(option.key)}
+    written = {f: option for f, option in OPTIONS.items() if f not in fields and _is_set(given.get(option.key))}
     spec = Spec(**{field: option.parse(given[option.key]) for field, option in written.items()}, **fields)
-    parse_reserve(spec.reserve)  # a slip is told before any model is opened
+    _ = parse_reserve(spec.reserve), spec.tokens  # a slip is told before any model is opened
     return spec
+
+
+def _is_set(value: Any) -> bool:
+    return bool(value) or type(value) is int
 
 
 def _several(given: Any) -> list[Any]:

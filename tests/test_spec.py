@@ -28,18 +28,18 @@ import sys
 from energy_profiler import spec
 
 class Spec(spec.Spec, frozen=True):
-    prompt: int | None = None
+    beams: int | None = None
 
 spec.Spec = Spec
-spec.OPTIONS["prompt"] = spec.Option("--prompt", "N", "Tokens.", int, varies=True, labels=True)
+spec.OPTIONS["beams"] = spec.Option("--beams", "N", "Beams.", int, varies=True, labels=True)
 from energy_profiler.cli.dispatch import run
-sys.exit(run(["sweep", "zoo:cnnlight", "--prompt", "7", "-o", "rows.csv"]) or run(["check", "--update"]))
+sys.exit(run(["sweep", "zoo:cnnlight", "--beams", "7", "-o", "rows.csv"]) or run(["check", "--update"]))
 """
 
 
 def test_a_new_option_reaches_flags_configs_rows_and_baselines(tmp_path):
-    entries = ", ".join(f'{{path = "zoo:cnnlight", prompt = {tokens}}}' for tokens in (8, 9))
+    entries = ", ".join(f'{{path = "zoo:cnnlight", beams = {tokens}}}' for tokens in (8, 9))
     (tmp_path / "pyproject.toml").write_text(f'[tool.energy-profile]\nbaseline = "b.json"\nmodels = [{entries}]')
     subprocess.run([sys.executable, "-c", NEW_OPTION], cwd=tmp_path, check=True, capture_output=True)
-    assert ",prompt=7,45nm," in (tmp_path / "rows.csv").read_text()
-    assert [report.what_if for report in load_reports(tmp_path / "b.json")] == [("prompt=8",), ("prompt=9",)]
+    assert ",beams=7,45nm," in (tmp_path / "rows.csv").read_text()
+    assert [report.what_if for report in load_reports(tmp_path / "b.json")] == [("beams=8",), ("beams=9",)]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from energy_profiler.cost import confidence, revisions
+from energy_profiler.cost import confidence, generation, revisions
 from energy_profiler.cost.capacity import capacity_for
 from energy_profiler.cost.cores import kernel_library
 from energy_profiler.cost.layers import layer_costs
@@ -44,6 +44,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
         traced = replace(traced, program=split.program)
     as_it_stands = hardware.runs_tflm and traced.program is not None
     model_dtype, graph = on_hardware(traced.graph, hardware, as_it_stands)
+    graph = generation.with_steps_apart(graph)
     program = traced.program if as_it_stands else _converted(graph, hardware)
     kernels = fuse(graph)
     layers, totals = layer_costs(graph, kernels, hardware, program, is_measured=traced.data is not None)
@@ -97,6 +98,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
         model_dtype=model_dtype,
         deployed_dtype=model_dtype if as_it_stands or hardware.supports(model_dtype) else hardware.dtype,
         totals=totals,
+        generation=generation.figures(graph, layers),
         doubts=doubts,
         layers=layers,
         simulated=isinstance(hardware.model, SimulatedProcessor | EthosU) and not hardware.accuracy,

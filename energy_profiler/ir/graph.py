@@ -140,6 +140,7 @@ class Node(Struct, frozen=True, gc=False):
     outputs: tuple[Value, ...]
     layer: str
     repeats: int = 1  # how many times it runs. A loop multiplies this, and is never unrolled.
+    is_step: bool = False  # of a language model: it writes a later token, where the others read the prompt
 
 
 # Where a constant comes from: the node that makes it offline, the number that fills it, or a function to ask.
@@ -153,6 +154,13 @@ class LayerInfo(Struct, frozen=True, gc=False):
     output_shape: Shape | None = None
 
 
+class Tokens(Struct, frozen=True):
+    """A request to a language model. The first token comes from the prompt's pass, and each other from a step."""
+
+    prompt: int
+    generated: int
+
+
 class Graph(Struct, frozen=True):
     """The work that depends on the input, in the order in which it runs."""
 
@@ -164,6 +172,7 @@ class Graph(Struct, frozen=True):
     doubts: tuple[Doubt, ...] = ()
     state: tuple[Value, ...] = ()  # the inputs that the last inference left; their successors are among the outputs
     origins: Any = None  # the Origin of constants and of state, by Value, until the graph is deployed
+    tokens: Tokens | None = None  # if it is a whole request to a language model, whose cache is then the state
 
     @property
     def is_low_bit(self) -> bool:

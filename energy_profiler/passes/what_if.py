@@ -114,12 +114,11 @@ def with_separable(graph: Graph) -> Graph:
             derived(shape, dtype, half, (weight,))
             for half, shape in (("depthwise", (channels, taps)), ("pointwise", (op.cols, channels)))
         )
-        depthwise = Node(
-            replace(op, groups=channels, cols=1, depth=taps, biases=0, has_folded_scale=False),
-            (data, filters),
-            (filtered,),
-            node.layer,
-            node.repeats,
+        depthwise = replace(
+            node,
+            op=replace(op, groups=channels, cols=1, depth=taps, biases=0, has_folded_scale=False),
+            inputs=(data, filters),
+            outputs=(filtered,),
         )
         ones = (1,) * len(op.kernel)
         if op.product == "l1":

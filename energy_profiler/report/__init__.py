@@ -91,6 +91,17 @@ class Npu(Struct, frozen=True):
     cpu_operators: list[Fallback]
 
 
+class Generation(Struct, frozen=True):
+    """A request to a language model. The two figures for a token are means over the steps after the first token."""
+
+    prompt_tokens: int
+    generated_tokens: int
+    first_token_s: float | None
+    tokens_per_s: float | None
+    energy_per_token_j: float | None
+    cache_bytes: int  # at its fullest, which peak RAM includes
+
+
 class OtherSize(Struct, frozen=True):
     """The totals at another input size, shown when the size had to be assumed."""
 
@@ -189,6 +200,7 @@ class Report(Struct, frozen=True, kw_only=True):
     model_dtype: str  # the dtype of most of the model's arithmetic
     deployed_dtype: str  # the dtype it was priced in
     totals: Totals
+    generation: Generation | None = None  # with it, the totals cover the whole request
     doubts: tuple[Doubt, ...] = ()
     latency_estimate: Estimate | None = None
     energy_estimate: Estimate | None = None

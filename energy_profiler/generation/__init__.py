@@ -1,0 +1,51 @@
+"""A request to a language model as one Graph: the prompt's pass, then a few steps that repeat for all the others."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from energy_profiler.common.lock import ONE_AT_A_TIME
+from energy_profiler.errors import ProfileError
+from energy_profiler.generation.decoder import Decoder
+from energy_profiler.generation.exported import ExportedDecoder
+from energy_profiler.generation.join import joined
+from energy_profiler.generation.logits import for_last_token
+from energy_profiler.generation.schedule import record_steps
+from energy_profiler.ir.graph import Tokens
+from energy_profiler.ir.traced import Traced
+from energy_profiler.lowering.custom import Rules
+from energy_profiler.readers.opened import OpenedGraph, OpenedModule
+
+
+def trace_request(
+    name: str,
+    opened: OpenedModule | OpenedGraph,
+    tokens: Tokens,
+    inputs: Any,
+    kwargs: Mapping[str, Any] | None,
+    rules: Rules,
+) -> Traced:
+    """Its Graph is already deployed."""
+    if isinstance(opened, OpenedModule):
+        from energy_profiler.generation.live import LiveDecoder
+
+        with ONE_AT_A_TIME:
+            return _traced(LiveDecoder(name, opened.module, tokens, inputs, kwargs or {}, rules), tokens)
+    if opened.saved:
+        return _as_saved(name, opened.saved, tokens)
+    return _traced(ExportedDecoder(name, opened, tokens, inputs), tokens)
+
+
+def _traced(decoder: Decoder, tokens: Tokens) -> Traced:
+    prompt = decoder.read_prompt()
+    prompt = replace(prompt, graph=for_last_token(prompt.graph))
+    steps, doubts = record_steps(decoder, tokens.generated - 1)
+    return Traced(joined(prompt, steps, tokens, doubts), decoder.inputs, [])
+
+
+def _as_saved(name: str, saved: Traced, tokens: Tokens) -> Traced:
+    if (held := saved.graph.tokens) != tokens:
+        was = f"with --prompt {held.prompt} --generate {held.generated}" if held else "as one forward pass"
+        raise ProfileError(f"{name!r} was saved {was}; leave out --prompt and --generate, or save it again with them")
+    return saved

@@ -1,0 +1,133 @@
+"""Joins a prompt's pass and its steps into one Graph, in which they share their weights and one cache.
+
+The cache is the Graph's state. It has room for the whole request from the start, and a step writes only its own token.
+
+Before: keys = concat(past, k); p = q @ keys
+After:  copy(k); p = q @ (a view of the cache, as long as keys)
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from energy_profiler.generation.decoder import Pass
+from energy_profiler.ir.builder import tensor
+from energy_profiler.ir.doubts import Doubt
+from energy_profiler.ir.graph import ACTIVATION, BUFFER, Graph, LayerInfo, Move, Node, Shape, Tokens, Value
+
+_NOTE = (
+    "The cache has room for the whole request, and a step adds its token in place. Only the last token gets logits. "
+    "Tokenising and sampling are not counted."
+)
+
+
+def joined(prompt: Pass, steps: Sequence[tuple[Pass, int]], tokens: Tokens, doubts: Iterable[Doubt]) -> Graph:
+    """``steps`` are passes with their repeats."""
+    passes = [prompt, *(step for step, _ in steps)]
+    held = zip(*map(_held, passes), strict=True)
+    cache = tuple(tensor(fullest.shape, fullest.dtype) for fullest in (max(each, key=_elements) for each in held))
+    weights = _Weights()
+    nodes: list[Node] = []
+    inputs: list[Value] = []
+    layers: dict[str, LayerInfo] = {}
+    for position, (one, repeats) in enumerate([(prompt, 1), *steps]):
+        graph, appends = one.graph, _appends(one)
+        homes = weights.shared(graph) | {graph.inputs[at]: cache[slot] for slot, at in enumerate(one.cache_in)}
+        homes |= {node.outputs[0]: cache[slot] for slot, node in appends.items()}
+        appending, rehomed = set(map(id, appends.values())), _Rehomed(homes)
+        for node in graph.nodes:
+            if id(node) in appending:
+                new = node.inputs[-1]
+                node = replace(node, op=Move("copy"), inputs=(new,), outputs=(tensor(new.shape, new.dtype),))
+            read = tuple([rehomed[value] for value in node.inputs])
+            nodes.append(replace(node, inputs=read, repeats=node.repeats * repeats, is_step=position > 0))
+        readers = graph.readers()
+        readers.subtract(value.storage for value in graph.outputs)
+        inputs += [value for value in graph.inputs if value not in homes and readers[value]]
+        # A layer that only steps run has no work in the prompt.
+        layers |= {
+            name: LayerInfo(info.type) if position else info
+            for name, info in graph.layers.items()
+            if name not in layers
+        }
+    return Graph(
+        tuple(nodes),
+        (*inputs, *cache),
+        (passes[-1].graph.outputs[0], *cache),
+        layers,
+        (*prompt.graph.assumptions, _NOTE),
+        tuple(dict.fromkeys([*(doubt for one in passes for doubt in one.graph.doubts), *doubts])),
+        state=cache,
+        tokens=tokens,
+    )
+
+
+def _elements(value: Value) -> int:
+    return value.elements
+
+
+def _appends(one: Pass) -> dict[int, Node]:
+    """The nodes that add a token to a tensor of the cache, by that tensor's place in it."""
+    graph = one.graph
+    makers = {node.outputs[0]: node for node in graph.nodes if node.op.kind == "concat" and len(node.inputs) == 2}
+    return {
+        slot: node
+        for slot, (before, after) in enumerate(zip(one.cache_in, one.cache_out, strict=False))
+        if (node := makers.get(graph.outputs[after].storage)) and node.inputs[0].storage is graph.inputs[before]
+    }
+
+
+def _held(one: Pass) -> Iterator[Value]:
+    """The cache during the pass. A sliding window drops its oldest token only afterwards."""
+    appends = _appends(one)
+    for slot, at in enumerate(one.cache_out):
+        yield appends[slot].outputs[0] if slot in appends else one.graph.outputs[at]
+
+
+class _Rehomed(dict[Value, Value]):
+    """Each value, or its twin in the memory that ``homes`` gives for its own."""
+
+    def __init__(self, homes: dict[Value, Value]) -> None:
+        self._homes = homes
+
+    def __missing__(self, value: Value) -> Value:
+        home = self._homes.get(value.storage)
+        if home is None:
+            twin = value
+        elif value.base is None and value.shape == home.shape:
+            twin = home
+        else:
+            # Grouped-query attention sees each head several times, which is no more memory to read.
+            twin = Value(value.shape, value.dtype, value.elements, value.role, home)
+        self[value] = twin
+        return twin
+
+
+class _Weights:
+    """Each pass was recorded apart, so it has its own Values for the same weights."""
+
+    def __init__(self) -> None:
+        self._known: defaultdict[tuple[str | None, Shape, str], dict[int, Value]] = defaultdict(dict)
+
+    def shared(self, graph: Graph) -> dict[Value, Value]:
+        """For each weight, an earlier pass's of its size: one that the same layer read, or else any that is left."""
+        uses = [
+            (node.layer, value.storage)
+            for node in graph.nodes
+            for value in node.inputs
+            if BUFFER <= value.role < ACTIVATION
+        ]
+        twins: dict[int, Value] = {}
+        taken: set[int] = set()
+        for layer, weight in [*uses, *((None, weight) for _, weight in uses)]:
+            if weight.identity not in twins:
+                known = self._known[layer, weight.shape, weight.dtype]
+                if (identity := next((each for each in known if each not in taken), None)) is not None:
+                    twins[weight.identity] = known[identity]
+                    taken.add(identity)
+        for layer, weight in uses:
+            kept = twins.get(weight.identity, weight)
+            for place in (layer, None):
+                self._known[place, kept.shape, kept.dtype][kept.identity] = kept
+        return {weight: twins[weight.identity] for _, weight in uses if weight.identity in twins}

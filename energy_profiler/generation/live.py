@@ -1,0 +1,149 @@
+"""A transformers model, called as ``generate()`` calls it, on a cache that has shapes and no values."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+from torch import Tensor, nn
+
+from energy_profiler.capture import arguments, private
+from energy_profiler.capture.forward import InputRejected, capture
+from energy_profiler.capture.layout import dtype_name
+from energy_profiler.capture.state import holds_state
+from energy_profiler.capture.structure import map_tensors, tensors_in
+from energy_profiler.errors import ProfileError, first_line
+from energy_profiler.generation.decoder import Pass, check_context
+from energy_profiler.ir.graph import Tokens
+from energy_profiler.ir.inputs import Input
+from energy_profiler.lowering.custom import Rules
+from energy_profiler.passes import deploy
+
+_CACHES = ("cache", "past_key_values", "cache_params", "state")  # what forward calls its cache
+_CONTEXTS = ("max_target_positions", "max_position_embeddings", "max_seq_len")
+
+
+class LiveDecoder:
+    def __init__(
+        self, name: str, module: Any, tokens: Tokens, inputs: Any, kwargs: Mapping[str, Any], rules: Rules
+    ) -> None:
+        model = private.unwrapped(module) if isinstance(module, nn.Module) else module
+        if not (hasattr(model, "can_generate") and model.can_generate()):
+            raise ProfileError(
+                f"{name!r} is not a transformers model that generates tokens; "
+                "give one with a language-model head, or leave out --prompt and --generate"
+            )
+        self._name, self._model, self._kwargs, self._rules = name, model, kwargs, rules
+        self._takes = inspect.signature(model.forward).parameters
+        self._cache_name = next((key for key in _CACHES if key in self._takes), "")
+        self._has_encoder = bool(model.config.is_encoder_decoder)
+        self._prefix = "decoder_" * self._has_encoder
+        reads_text = model.main_input_name == "input_ids" or not self._has_encoder
+        if reads_text and inputs is not None:
+            raise ProfileError(f"--prompt is the input of {name!r}; leave out --input")
+        text = Input((1, tokens.prompt), "int64", name="input_ids" if reads_text else "decoder_input_ids")
+        # An encoder of text reads the prompt, and its decoder starts from one token. Others have their own input.
+        self._start = 1 if reads_text and self._has_encoder else tokens.prompt
+        self._encoded = {"input_ids": text} if reads_text and self._has_encoder else {}
+        if not reads_text:
+            self._encoded = self._encoder_input(inputs)
+        self.inputs = [text] if reads_text else [*arguments.described(((), self._encoded)), text]
+        check_context(name, tokens, self._start, self._context())
+        self._caches: dict[int, Any] = {}  # before each step, where it is known
+
+    def _encoder_input(self, inputs: Any) -> dict[str, Any]:
+        main = self._model.main_input_name
+        if inputs is None and main in self._kwargs:
+            return {main: self._kwargs[main]}
+        given = arguments.given_arguments(arguments.own_inputs(self._model) if inputs is None else inputs, {})
+        positional, named = arguments.with_dtypes(self._model, given)
+        if len(positional) > 1 or not (positional or named):
+            raise ProfileError(f"{self._name!r} needs the input of its encoder; give it as --input {main}=SHAPE")
+        return dict.fromkeys([main][: len(positional)], *positional) | named
+
+    def _context(self) -> int:
+        """The most positions that the config allows, or 0 if it sets no limit."""
+        config = self._model.config.get_text_config(decoder=True)
+        context = next((size for key in _CONTEXTS if isinstance(size := getattr(config, key, None), int)), 0)
+        scaling = getattr(config, "rope_parameters", None) or {}
+        if scaling.get("rope_type") in ("linear", "dynamic", "yarn") and scaling.get("factor"):
+            trained = scaling.get("original_max_position_embeddings") or context
+            context = max(context, int(trained * scaling["factor"]))
+        return context
+
+    def read_prompt(self) -> Pass:
+        return self._record(-1, 0, self._start, self._encoded)
+
+    def bends(self) -> set[int]:
+        """A sliding layer keeps one token fewer than its window."""
+        cache = getattr(self._caches[0], "self_attention_cache", self._caches[0])
+        windows = (getattr(layer, "sliding_window", None) for layer in getattr(cache, "layers", ()))
+        return {window - 1 - self._start for window in windows if window}
+
+    def step(self, number: int) -> Pass:
+        if (cache := self._caches.get(number)) is None:
+            known = max(at for at in self._caches if at + 1 in self._caches)
+            cache = _extrapolated(self._caches[known], self._caches[known + 1], number - known)
+        return self._record(number, self._start + number, 1, {**self._encoded, self._cache_name: cache})
+
+    def _record(self, number: int, past: int, new: int, named: dict[str, Any]) -> Pass:
+        optional = {f"{self._prefix}position_ids": torch.arange(past, past + new)[None], "logits_to_keep": 1}
+        call = {f"{self._prefix}input_ids": Input((1, new), "int64"), "use_cache": True, "return_dict": True}
+        call |= {key: value for key, value in optional.items() if key in self._takes} | dict(self._kwargs) | named
+        results: list[Any] = []
+        try:
+            with self._model.register_forward_hook(lambda _, __, output: _keep(results, output, self._cache_name)):
+                graph = deploy(capture(self._model, (), call, self._rules))
+        except InputRejected as error:
+            cause = first_line(error.__cause__ or error)
+            raise ProfileError(
+                f"{self._name!r} fails on {'a step' if past else 'the prompt'}: {cause}; "
+                "ask for fewer tokens, or leave out --prompt and --generate"
+            ) from error
+        cache, encoded = results
+        if cache is None:
+            raise ProfileError(f"{self._name!r} keeps no cache between tokens; leave out --prompt and --generate")
+        self._caches[number + 1] = cache
+        if encoded is not None:
+            self._encoded = {"encoder_outputs": (encoded,)}
+        before = {id(item) for item in tensors_in(named.get(self._cache_name)) if isinstance(item, Input)}
+        cache_in = tuple(at for at, item in enumerate(tensors_in(call)) if id(item) in before)
+        cache_out = tuple(range(1, 1 + sum(isinstance(item, Input) for item in tensors_in(cache))))
+        return Pass(graph, cache_in, cache_out)
+
+
+def _keep(results: list[Any], output: Any, cache_name: str) -> Any:
+    """Notes the shapes of the cache and of what an encoder made. The pass then returns the logits and the cache."""
+    cache = output.get(cache_name)
+    results[:] = map_tensors([cache, output.get("encoder_last_hidden_state")], _shape_of)
+    return output["logits"], [item for item in tensors_in(cache) if _is_cached(item)]
+
+
+def _is_cached(item: Tensor) -> bool:
+    """A cache also holds settings, such as its window."""
+    return item.is_floating_point() and item.dim() > 1
+
+
+def _shape_of(item: Tensor) -> Tensor | Input:
+    return Input(tuple(item.shape), dtype_name(item.dtype)) if _is_cached(item) else item
+
+
+def _extrapolated(first: Any, second: Any, steps: int) -> Any:
+    """A cache so many steps after ``first``, if its sizes and counters go on changing as they did in one."""
+    if type(first) is not type(second):
+        return second
+    if type(first) is int:
+        return first + steps * (second - first)
+    if isinstance(first, Input):
+        return replace(first, shape=_extrapolated(first.shape, second.shape, steps))
+    if type(first) in (list, tuple) and len(first) == len(second):
+        return type(first)(_extrapolated(one, other, steps) for one, other in zip(first, second, strict=True))
+    if type(first) is dict:
+        return {key: _extrapolated(first.get(key), item, steps) for key, item in second.items()}
+    if isinstance(first, Tensor) or not (holds_state(type(first)) and hasattr(first, "__dict__")):
+        return second
+    twin = copy.copy(second)
+    vars(twin).update(_extrapolated(vars(first), vars(second), steps))
+    return twin
