@@ -7,7 +7,7 @@ reads the result is given the packed weight, with the scales that went into it.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -31,13 +31,40 @@ class Packing(NamedTuple):
     holder: Tensor  # the module's parameter or buffer
     weight: Value  # what it stands for
     codes: Tensor
-    scales: Sequence[Any] = ()  # and zero points and tables; what is no tensor is ignored
+    scales: Sequence[Any] = ()  # and zero points and tables; what is no tensor or Value is ignored
+
+
+class Storage(NamedTuple):
+    """How a file holds a weight."""
+
+    dtype: str
+    scales: tuple[tuple[int, str], ...] = ()  # and zero points and tables beside it: how many, and their dtype
+
+
+class _StoredParameter(nn.Parameter):
+    stored_as: Storage
+
+
+def store_as(module: nn.Module, storages: Mapping[str, Storage]) -> None:
+    """Have the named parameters counted as a file holds them. The module still computes in floats."""
+    marked = {}
+    for name, parameter in module.named_parameters():
+        if name in storages:
+            marked[id(parameter)] = twin = _StoredParameter(parameter.data, parameter.requires_grad)
+            twin.stored_as = storages[name]
+    for layer in module.modules():  # by identity, so that tied parameters stay tied
+        for name, held in list(private.own_parameters(layer).items()):
+            if id(held) in marked:
+                setattr(layer, name, marked[id(held)])
 
 
 def packing_of(module: nn.Module) -> Iterator[Packing]:
     parameters = private.own_parameters(module)
     for held in parameters.values():
-        if type(held) not in _PLAIN and (packing := _of_subclass(held) or _of_bitsandbytes(held)):
+        if type(held) is _StoredParameter:
+            scales = [tensor((count,), dtype, BUFFER) for count, dtype in held.stored_as.scales]
+            yield Packing(held, tensor(tuple(held.shape), held.stored_as.dtype, PARAMETER), held, scales)
+        elif type(held) not in _PLAIN and (packing := _of_subclass(held) or _of_bitsandbytes(held)):
             yield packing
     if _is_bitnet(module):
         weight: Any = module.weight
@@ -92,7 +119,8 @@ class PackedWeights:
             builder.assume(PACKED)
             if isinstance(holder, nn.Parameter):
                 tracker.stand_for(holder, weight)
-            self._sources[tracker.track(codes).value.storage] = self._sources[weight] = {weight: None}
+            sources = dict.fromkeys([weight, *(scale for scale in scales if isinstance(scale, Value))])
+            self._sources[tracker.track(codes).value.storage] = self._sources[weight] = sources
             for value in (tracker.track(scale).value for scale in scales if isinstance(scale, Tensor)):
                 self._sources[value] = {value: None}
 

@@ -63,6 +63,27 @@ BLOCK_FORMATS = {
     "iq4_nl": 4.6818,
 }
 
+# The types of one tensor in a GGUF file, under ggml's names for their structs: the weights and the bytes of a block.
+_BLOCKS = {
+    **{name: (32, size) for name, size in {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34}.items()},
+    **{f"q{bits}_k": (256, size) for bits, size in {2: 84, 3: 110, 4: 144, 5: 176, 6: 210}.items()},
+    **{f"iq{name}": (256, size) for name, size in {"1_s": 50, "1_m": 56, "2_xxs": 66, "2_xs": 74, "2_s": 82}.items()},
+    **{f"iq{name}": (256, size) for name, size in {"3_xxs": 98, "3_s": 110, "4_xs": 136}.items()},
+    "iq4_nl": (32, 18),
+    "mxfp4": (32, 17),
+    "nvfp4": (64, 36),
+    "tq1_0": (256, 54),
+    "tq2_0": (256, 66),
+    "q1_0": (128, 18),
+}
+
+
+def _block(name: str, weights: int, size_bytes: int) -> DType:
+    bits = 2 if name.startswith("tq") else int(next(filter(str.isdigit, name)))
+    family: Family = "ternary" if name.startswith("tq") else "binary" if name == "q1_0" else "int"
+    return DType(f"block_{name}", bits, family, 8 * size_bytes / weights)
+
+
 DTYPES: dict[str, DType] = {
     str(dtype): dtype
     for dtype in (
@@ -76,6 +97,7 @@ DTYPES: dict[str, DType] = {
         DType("ternary", 2, "ternary"),  # -1, 0 or 1
         *(DType(f"shift{bits}", bits, "shift") for bits in range(1, 11)),  # ± a power of two, and perhaps 0
         *(DType(name, int(name.lstrip("iq")[0]), "int", bits) for name, bits in BLOCK_FORMATS.items()),
+        *(_block(name, *block) for name, block in _BLOCKS.items()),
     )
 }
 FLOATS = frozenset(dtype for dtype in DTYPES.values() if dtype.is_float)

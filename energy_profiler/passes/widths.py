@@ -118,7 +118,7 @@ def narrowed(graph: Graph, chosen: Mapping[int, Widths]) -> Graph:
             held = weight if weight and weights_of(node) else operands[1].storage.dtype
             if held is weight and op.kind != "recurrent":
                 further = ()  # the scales of the width that it had
-            if held is weight and held.family == "int" and held not in BLOCK_FORMATS and not further:
+            if held is weight and held.family == "int" and held.stored_bits == held.bits and not further:
                 further = (derived((op.groups * op.cols,), "float32", "scale", node.inputs[1:2]),)
             node = replace(
                 node, op=replace(op, has_unknown_width=False), inputs=(*operands, *further, *node.inputs[split:])

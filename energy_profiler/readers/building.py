@@ -14,10 +14,10 @@ from torch.overrides import TorchFunctionMode
 
 from energy_profiler.errors import ProfileError, first_line
 
-_EXTRAS = {"torchvision": "torchvision", "timm": "timm", "transformers": "hf"}
+_EXTRAS = {"torchvision": "torchvision", "timm": "timm", "transformers": "hf", "gguf": "gguf"}
 
 
-def import_extra(package: str) -> ModuleType:
+def import_extra(package: str, extra: str = "") -> ModuleType:
     """Import one of the optional model libraries."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -25,7 +25,7 @@ def import_extra(package: str) -> ModuleType:
     except Exception as error:  # a build for another torch raises more than ImportError
         raise ProfileError(
             f"this model needs {package} ({first_line(error)}); "
-            f'run pip install ".[{_EXTRAS[package]}]" in the energy-profiler folder'
+            f'run pip install ".[{extra or _EXTRAS[package]}]" in the energy-profiler folder'
         ) from error
 
 

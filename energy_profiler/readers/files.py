@@ -19,6 +19,10 @@ def open_file(request: Request) -> OpenedModule | OpenedGraph:
             raise ProfileError(REFUSALS[kind])
         if kind is Kind.GRAPH:
             return open_graph_file(request)
+        if kind is Kind.GGUF:
+            from energy_profiler.readers.gguf import open_gguf
+
+            return open_gguf(request)
         if kind in _GRAPHS:
             return _open_graph(request, kind)
         from energy_profiler.readers.saved import open_saved

@@ -6,10 +6,14 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
+from msgspec.structs import replace
+
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.readers.building import build_without_weights, import_extra
+from energy_profiler.readers.hf_quantised import quantise
 from energy_profiler.readers.opened import OpenedModule
+from energy_profiler.readers.saved.stored import Weights
 
 # transformers hands these to timm or to the hub, which read a name with a slash or a colon as a place to load from.
 _MODEL_NAMES = ("backbone", "architecture")
@@ -40,11 +44,12 @@ def build(name: str) -> OpenedModule:
         raise ProfileError(f"cannot build {spec!r}: {error}; build the model in a file.py:name") from error
 
 
-def build_from_config(settings: dict[str, Any]) -> OpenedModule:
-    """Nothing but ``settings`` is read. A refusal gives only the cause."""
+def build_from_config(settings: dict[str, Any], weights: Weights | None = None) -> OpenedModule:
+    """No file is read. A refusal gives only the cause. A quantised layer's tensors are taken out of ``weights``."""
     _check_settings(settings)
-    if settings.get("quantization_config"):
-        raise ProfileError("its 'quantization_config' is not supported (remove that key to count the float model)")
+    if scheme := settings.get("quantization_config"):
+        opened = build_from_config({key: value for key, value in settings.items() if key != "quantization_config"})
+        return replace(opened, doubts=opened.doubts + quantise(opened.module, scheme, weights or {}))
     transformers = import_extra("transformers")
     model_type = str(settings.get("model_type"))[:200]
     if model_type not in transformers.CONFIG_MAPPING:

@@ -26,6 +26,7 @@ class Kind(Enum):
     SAFETENSORS = auto()
     ONNX = auto()
     TFLITE = auto()
+    GGUF = auto()
     GRAPH = auto()
     KERAS = auto()
     PLAIN_PICKLE = auto()
@@ -66,6 +67,8 @@ def sniff(path: Path) -> Kind:
         return Kind.EMPTY
     if is_graph_file(head):
         return Kind.GRAPH
+    if head.startswith(b"GGUF"):
+        return Kind.GGUF
     if head.startswith(b"PK\x03\x04"):
         return _sniff_zip(path)
     if any(mark in head[:32] for mark in _LEGACY_MARKS):

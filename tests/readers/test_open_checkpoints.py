@@ -333,7 +333,7 @@ def bert():
     ("change", "words"),
     [
         ({"intermediate_size": 32}, "intermediate.dense.weight' is 16x8 in the file but 32x8 in the model"),
-        ({"quantization_config": {"quant_method": "gptq", "bits": 4}}, "remove that key"),
+        ({"quantization_config": {"quant_method": "aqlm"}}, "'aqlm' is not one of gptq"),
     ],
 )
 def test_a_config_that_does_not_describe_the_weights(change, words, bert, tmp_path):

@@ -77,7 +77,7 @@ def _from_config(
     from energy_profiler.readers.saved.values import give_values
 
     try:
-        opened = build_from_config(config)
+        opened = build_from_config(config, weights)
     except ProfileError as error:
         raise ProfileError(
             f"has a config.json that cannot be built: {error}; "
