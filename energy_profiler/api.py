@@ -13,7 +13,7 @@ from energy_profiler.common.lock import ONE_AT_A_TIME
 from energy_profiler.cost.price import price
 from energy_profiler.cost.target import Hardware
 from energy_profiler.errors import ProfileError
-from energy_profiler.hardware import load_hardware
+from energy_profiler.hardware import is_all, load_hardware
 from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.custom import Rules, UserRule
 from energy_profiler.lowering.named_sizes import Unbounded, giving
@@ -70,7 +70,7 @@ def profile(
     Raises:
         ProfileError: With the cause and the remedy, if the model, input or profile cannot be used.
     """
-    if hw == "all":
+    if is_all(hw):
         raise ProfileError("profile gives one report; for every target, use profile_each(model, hw='all')")
     return profile_spec(replace(Spec(**locals()), hw=[hw]))[0]  # each parameter is a field of Spec
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +13,9 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from energy_profiler.capture import private
+from energy_profiler.capture.layout import stored_shape
 from energy_profiler.capture.structure import map_tensors, tensors_in
-from energy_profiler.ir.inputs import Input, as_inputs
+from energy_profiler.ir.inputs import Input, Number, as_inputs, as_number
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -28,7 +30,48 @@ def given_arguments(inputs: Any, kwargs: dict[str, Any]) -> Arguments:
 
 
 def arguments_for(inputs: Sequence[Input]) -> Arguments:
-    return tuple(i for i in inputs if not i.name), {i.name: i for i in inputs if i.name}
+    passed = [(one.name, _passed(one)) for one in inputs]
+    return tuple(item for name, item in passed if not name), {name: item for name, item in passed if name}
+
+
+def _passed(given: Input) -> Any:
+    """A number with a dtype is a tensor without axes."""
+    if not isinstance(given, Number):
+        return given
+    return torch.tensor(given.value, dtype=getattr(torch, given.dtype)) if given.dtype else given.value
+
+
+def with_numbers(module: nn.Module, inputs: Sequence[Input]) -> tuple[Input, ...]:
+    """A lone size is a number where ``forward``'s annotation or default says that it takes one."""
+    if isinstance(module, torch.jit.ScriptModule) or all(len(one.shape) != 1 for one in inputs):
+        return tuple(inputs)
+    parameters = inspect.signature(module.forward).parameters
+    in_order = iter(_argument_names(module))
+
+    def settled(given: Input) -> Input:
+        wanted = parameters.get(given.name or next(in_order, ""))
+        if wanted is None or given.dtype:
+            return given
+        hint = getattr(wanted.annotation, "__name__", "").replace("Optional", "") or str(wanted.annotation)
+        takes_number = isinstance(wanted.default, int | float) or re.search(r"\b(int|float|bool)\b", hint)
+        return (takes_number and "Tensor" not in hint and as_number(given)) or given
+
+    return tuple(map(settled, inputs))
+
+
+def example_inputs(module: nn.Module) -> tuple[Input, ...]:
+    """Lightning's ``example_input_array``: a tensor, or ``forward``'s arguments by position or by name."""
+    example = getattr(module, "example_input_array", None)
+    by_position = example if isinstance(example, tuple) else (example,)
+    found: list[Input] = []
+    for name, item in example.items() if isinstance(example, dict) else ((None, item) for item in by_position):
+        if isinstance(item, int | float):
+            found.append(Number((), name=name, value=item))
+        elif isinstance(item, Tensor):
+            found.append(replace(described(((item,), {}))[0], source="architecture", name=name))
+        else:
+            return ()
+    return tuple(found)
 
 
 def with_dtypes(module: nn.Module, arguments: Arguments, tokens: bool = True) -> Arguments:
@@ -75,9 +118,13 @@ def _type_name(module: nn.Module | None) -> str:
 def described(arguments: Arguments) -> list[Input]:
     """The tensors among the arguments, for the report."""
     return [
-        item if isinstance(item, Input) else Input(tuple(item.shape), str(item.dtype).removeprefix("torch."))
+        item if isinstance(item, Input) else Input(_shape(item), str(item.dtype).removeprefix("torch."))
         for item in tensors_in(arguments)
     ]
+
+
+def _shape(item: Tensor) -> tuple[int, ...]:
+    return stored_shape(item) if item.is_nested else tuple(item.shape)
 
 
 def own_inputs(module: nn.Module) -> tuple[Input, ...]:
@@ -85,6 +132,8 @@ def own_inputs(module: nn.Module) -> tuple[Input, ...]:
     module = private.unwrapped(module)
     if shapes := as_inputs(getattr(module, "input_shape", None)):
         return tuple(replace(shape, source="architecture") for shape in shapes if len(shape.shape) > 1)
+    if example := example_inputs(module):
+        return example
     timm_config = getattr(module, "pretrained_cfg", None)
     if isinstance(timm_config, dict) and "input_size" in timm_config:
         # The config describes the published weights; the stem knows if it was built for something else.

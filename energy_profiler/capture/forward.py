@@ -20,7 +20,7 @@ from energy_profiler.capture.checks import Site
 from energy_profiler.capture.infer import NeedsValues
 from energy_profiler.capture.later import LaterCalls
 from energy_profiler.capture.layers import Layers
-from energy_profiler.capture.layout import dense, dtype_name, layout_of
+from energy_profiler.capture.layout import dense, dtype_name, is_irregular, is_sparse, layout_of
 from energy_profiler.capture.looks import Branch
 from energy_profiler.capture.outside import AddressWatch
 from energy_profiler.capture.phantom import Phantom, phantom
@@ -289,7 +289,12 @@ class _Pass:
         layout = dense(given.shape, getattr(torch, given.dtype or "")) if isinstance(given, Input) else layout_of(given)
         value = tensor(layout.shape, dtype_name(layout.dtype))
         self._inputs.append(value)
-        if value.dtype.is_float and not self._with_values:
+        if isinstance(given, Tensor) and is_irregular(given):
+            if not self._with_values:
+                raise NeedsValues
+            if is_sparse(given):
+                self._inputs.append(self._tracker.note_indices(given, value))
+        elif value.dtype.is_float and not self._with_values:
             return phantom(value, layout)
         real.check_size(value.elements * layout.dtype.itemsize)
         self._tracker.bind(copy := real.input_copy(given), value)

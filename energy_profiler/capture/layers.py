@@ -14,7 +14,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 
 from energy_profiler.capture import private
 from energy_profiler.capture.infer import substitute
-from energy_profiler.capture.layout import dtype_name
+from energy_profiler.capture.layout import dtype_name, is_sparse, stored_shape
 from energy_profiler.capture.packed import PackedWeights
 from energy_profiler.capture.structure import tensors_in
 from energy_profiler.capture.tracker import Tracker
@@ -131,7 +131,8 @@ class Layers:
             for parameter in private.own_parameters(module).values():
                 if parameter is not None and id(parameter) not in held and type(parameter) is not _LAZY:
                     held.add(id(parameter))
-                    builder.add_parameter(layer, parameter.numel(), dtype_name(parameter.dtype))
+                    elements = stored_shape(parameter)[0] if is_sparse(parameter) else parameter.numel()
+                    builder.add_parameter(layer, elements, dtype_name(parameter.dtype))
             for opaque in private.packed_objects(module):
                 for value in values_in([tracker.packed(opaque)]):
                     if value not in held:

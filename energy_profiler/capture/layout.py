@@ -9,10 +9,12 @@ from math import prod
 import torch
 from msgspec import Struct
 
+from energy_profiler.capture import private
 from energy_profiler.ir.dtypes import DTYPES
 from energy_profiler.ir.graph import Shape
 
 _STRIDED = torch.strided
+_SPARSE = frozenset({torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc})
 
 
 class Layout(Struct, frozen=True, gc=False, cache_hash=True):
@@ -58,10 +60,28 @@ class Layout(Struct, frozen=True, gc=False, cache_hash=True):
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:
-    shape = tuple(tensor.shape)
-    if tensor.layout is not _STRIDED:
-        return dense(shape, tensor.dtype)
-    return Layout(shape, tensor.stride(), tensor.dtype)
+    if tensor.layout is not _STRIDED or tensor.is_nested:
+        return dense(stored_shape(tensor), tensor.dtype)
+    return Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype)
+
+
+def is_sparse(tensor: torch.Tensor) -> bool:
+    return tensor.layout in _SPARSE
+
+
+def is_irregular(tensor: torch.Tensor) -> bool:
+    return tensor.layout in _SPARSE or tensor.is_nested
+
+
+def stored_shape(tensor: torch.Tensor) -> Shape:
+    """A sparse tensor stores a list of entries, and a nested one the rows of its samples end to end."""
+    if tensor.layout in _SPARSE:
+        return (private.sparse_parts(tensor)[0].numel(),)
+    if not tensor.is_nested:
+        return tuple(tensor.shape)
+    samples = private.nested_shapes(tensor)
+    elements, widths = sum(map(prod, samples)), {shape[-1] for shape in samples if len(shape) > 1}
+    return (elements // width, width) if len(widths) == 1 and (width := min(widths)) else (elements,)
 
 
 def dense(shape: Sequence[int], dtype: torch.dtype, order: Sequence[int] | None = None) -> Layout:

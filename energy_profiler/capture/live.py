@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +14,7 @@ from energy_profiler.capture.arguments import Arguments
 from energy_profiler.capture.forward import InputRejected, capture
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.graph import Graph
-from energy_profiler.ir.inputs import Input, other_sizes
+from energy_profiler.ir.inputs import Input, Number, OwnSize, as_inputs, other_sizes, with_batch
 from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.custom import Rules
 
@@ -32,16 +32,28 @@ def trace_module(
     def complete(call: Arguments, tokens: bool = True) -> Arguments:
         return arguments.with_decoder_input(module, arguments.with_dtypes(module, call, tokens))
 
-    def attempt(*shapes: Input) -> Graph:
+    def run(shapes: Sequence[Input]) -> Graph:
         return capture(module, *complete(arguments.given_arguments(shapes, keywords)), rules, confirm_errors=False)
 
+    def attempt(shape: Input) -> Graph:
+        return run(_filled(typed, (shape,)))
+
     note = None
-    if inputs is None and not arguments.described(((), keywords)):
-        inputs = stated or arguments.own_inputs(module)
-        if not inputs:
+    typed = arguments.with_numbers(module, as_inputs(inputs))
+    sized = [one for one in typed if type(one) is Input]
+    wants_size = any(isinstance(one, OwnSize) or one.name for one in typed)
+    if (inputs is None or (wants_size and not sized)) and not arguments.described(((), keywords)):
+        own = stated or arguments.own_inputs(module)
+        if not own:
             from energy_profiler.capture.solve import solve
 
-            inputs, note = solve(module, attempt)
+            solved, note = solve(module, attempt)
+            own = (solved,)
+        inputs = _filled(typed, own)
+    elif any(isinstance(one, OwnSize) for one in typed):
+        raise ProfileError("an input has a dtype and no size; give both, as in --input 1x3x224x224:uint8")
+    elif typed:
+        inputs = typed
     given = arguments.given_arguments(inputs, keywords)
     call = complete(given)
     try:
@@ -49,12 +61,12 @@ def trace_module(
     except InputRejected as error:
         # A model that holds an embedding first may take floats all the same.
         floats = complete(given, tokens=False)
-        if arguments.described(floats) == arguments.described(call):
-            raise
         try:
+            if arguments.described(floats) == arguments.described(call):
+                raise
             call, graph = floats, capture(module, *floats, rules)
         except InputRejected:
-            raise error from error.__cause__
+            raise _with_batch_hint(error, typed, run) from error.__cause__
     if note:
         graph = replace(graph, assumptions=(note, *graph.assumptions))
     described = arguments.described(call)
@@ -63,3 +75,24 @@ def trace_module(
         with suppress(InputRejected):
             others.append(attempt(other))
     return Traced(graph, described, others, guessed=("input",) if note else ())
+
+
+def _filled(typed: Sequence[Input], own: Sequence[Input]) -> tuple[Input, ...]:
+    """The model's own inputs, in the dtypes and with the numbers that the user gave."""
+    dtypes = {one.name or position: one.dtype for position, one in enumerate(typed) if isinstance(one, OwnSize)}
+    retyped = (
+        replace(one, dtype=dtypes.get(one.name or at) or dtypes.get(at, one.dtype)) for at, one in enumerate(own)
+    )
+    return (*retyped, *(one for one in typed if isinstance(one, Number)))
+
+
+def _with_batch_hint(
+    error: InputRejected, typed: Sequence[Input], run: Callable[[Sequence[Input]], Graph]
+) -> Exception:
+    sized = [one for one in typed if type(one) is Input and one.shape]
+    if sized and sized[0].shape[0] > 1:
+        with suppress(ProfileError):
+            run([replace(one, shape=(1, *one.shape)) if one in sized else one for one in typed])
+            cause = str(error).rpartition("; ")[0] or error
+            return InputRejected(f"{cause}; add the batch axis: {' '.join(map(with_batch, sized))}")
+    return error

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from energy_profiler.capture import private
 from energy_profiler.capture.checks import current_site
+from energy_profiler.capture.layout import is_irregular
 from energy_profiler.capture.phantom import Track
 from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.doubts import Code
@@ -115,7 +116,13 @@ class Outside:
         noticed = False
         for track in tracks:
             real: Tensor | None = track.tensor() if track.tensor and track.value.role == BLANK else None
-            if real is not None and real.numel() and real.is_floating_point() and real.min() < real.max():
+            if (
+                real is not None
+                and not is_irregular(real)
+                and real.numel()
+                and real.is_floating_point()
+                and real.min() < real.max()
+            ):
                 self._builder.overwrite(track.value, self._unseen_work(track.value))
                 noticed = True
         return noticed

@@ -192,3 +192,18 @@ def unpack(packed: Any) -> tuple[list[torch.Tensor], list[torch.Tensor], dict[st
     else:
         return None
     return [weight], [] if bias is None else [bias], settings
+
+
+def sparse_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """The entries of a sparse tensor, then its indices. No recorder sees the question."""
+    with _disable_current_modes():
+        if tensor.layout is torch.sparse_coo:
+            return tensor._values(), tensor._indices()
+        if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+            return tensor.values(), tensor.crow_indices(), tensor.col_indices()
+        return tensor.values(), tensor.ccol_indices(), tensor.row_indices()
+
+
+def nested_shapes(tensor: torch.Tensor) -> list[tuple[int, ...]]:
+    with _disable_current_modes():
+        return [tuple(sample.shape) for sample in tensor.unbind()]

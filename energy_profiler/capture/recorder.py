@@ -17,8 +17,9 @@ from energy_profiler.capture import composites, private, shapes
 from energy_profiler.capture.checks import Site
 from energy_profiler.capture.control import Subgraphs
 from energy_profiler.capture.infer import SIZE_AGNOSTIC, NeedsValues, gather, result_layouts, substitute
+from energy_profiler.capture.irregular import IrregularCalls
 from energy_profiler.capture.layers import Layers
-from energy_profiler.capture.layout import Layout, dtype_name, layout_of
+from energy_profiler.capture.layout import Layout, dtype_name, is_irregular, layout_of, stored_shape
 from energy_profiler.capture.looks import Looks
 from energy_profiler.capture.outside import FROM_PYTHON, Outside, Watched
 from energy_profiler.capture.packed import PackedWeights
@@ -69,6 +70,7 @@ class _Call(Struct, frozen=True):
     written: tuple[tuple[int, str], ...]
     # Most calls have none of the special cases, and take the short way.
     plain: bool
+    makes_irregular: bool  # it may make a sparse or nested tensor from dense ones
 
 
 class _Results(Struct, frozen=True):
@@ -117,6 +119,7 @@ class Recorder(private.DispatchMode):
         self.outside = Outside(builder)
         self.looks = Looks(builder, self.outside, flipped)
         self._subgraphs = Subgraphs(builder, tracker, self)
+        self._irregular = IrregularCalls(builder, tracker)
         self.needed_values = False
         self.bug: Exception | None = None  # the first of our own, which the model may have caught or reworded
         self.error: Exception | None = None  # the last that an operator raised
@@ -126,6 +129,8 @@ class Recorder(private.DispatchMode):
         call = _calls.get(id(func)) or _describe(func)
         kwargs = kwargs or {}
         try:
+            if self.tracker.has_irregular and any(item.is_nested for item in gather(args, Tensor)):
+                return self._record(call, args, kwargs)  # a composite has its own kernel for those
             if call.takeover and call.op.full_name not in self._rules.operators:
                 return call.takeover(self, func, args, kwargs)
             return self._record(call, args, kwargs)
@@ -146,6 +151,10 @@ class Recorder(private.DispatchMode):
         if kwargs:
             named_values, named_key = tracker.read(kwargs.values(), tracks)
             named, key = dict(zip(kwargs, named_values, strict=True)), (key, *kwargs, named_key)
+        if call.makes_irregular or (tracker.has_irregular and _has_irregular(args, kwargs)):
+            if not self.with_values:
+                raise NeedsValues
+            return self._compute(call, args, kwargs, values, named, LITERAL, is_irregular=True)
         key = (id(call), key, self._default_dtype)
         if self.with_values and not (op.is_view or op.is_fill) and self.outside.note_writes(tracks):
             return self._record(call, args, kwargs)
@@ -231,18 +240,21 @@ class Recorder(private.DispatchMode):
         values: list[Any],
         named: dict[str, Any],
         role: int,
+        is_irregular: bool = False,
     ) -> Any:
         op = call.op
         targets = _written(call, args, kwargs) if call.written else []
         result = self.real.run(call.func, op, args, kwargs, targets)
         returned: list[Tensor] = [result] if type(result) is Tensor else gather(result, Tensor)
-        if "empty" in op.name and not result.is_quantized:
+        if "empty" in op.name and not (result.is_quantized or is_irregular):
             result.zero_()  # so that it is blank until something writes to it
         if targets and not returned:  # it only writes into its arguments
             return self._compute_writes(op, args, values, named, role, targets)
-        like = [tensor(tuple(item.shape), dtype_name(item.dtype)) for item in returned]
-        if op.name in FROM_PYTHON and (self.outside.has_seen_values or self.outside.makes_inputs):
-            outputs: Any = [self.outside.from_python(like[0])]
+        like = [tensor(stored_shape(item), dtype_name(item.dtype)) for item in returned]
+        if is_irregular:
+            outputs: Any = self._irregular.lower(call.func, op, args, kwargs, returned, like)
+        elif op.name in FROM_PYTHON and (self.outside.has_seen_values or self.outside.makes_inputs):
+            outputs = [self.outside.from_python(like[0])]
         else:
             outputs = self._lower(op, args, values, named, like, role)
         for item, value in zip(returned, outputs, strict=True):
@@ -393,8 +405,11 @@ def _describe(func: Any) -> _Call:
         or private.is_higher_order(func)
         or (not op.rule and private.written_arguments(func))
     )
+    makes_irregular = "sparse" in op.name or "nested" in op.name
     plain = not needs_data and op.name not in ("embedding", "index_select")
-    call = _calls[id(func)] = _Call(func, op, takeover, reads_values, private.written_arguments(func), plain)
+    call = _calls[id(func)] = _Call(
+        func, op, takeover, reads_values, private.written_arguments(func), plain, makes_irregular
+    )
     return call
 
 
@@ -414,6 +429,10 @@ def _small(tracks: list[Track], role: int) -> bool:
 def _may_grow(tracks: list[Track]) -> bool:
     """Whether a result could be large: a new tensor, or operands that broadcast against each other."""
     return not tracks or prod(track.value.elements for track in tracks) > _MAX_REAL_TABLE
+
+
+def _has_irregular(args: Any, kwargs: dict[str, Any]) -> bool:
+    return any(map(is_irregular, gather([args, kwargs], Tensor)))
 
 
 def _has_mask(indices: list[Track]) -> bool:

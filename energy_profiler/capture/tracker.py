@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from energy_profiler.capture import private
-from energy_profiler.capture.layout import Layout, dtype_name, layout_of
+from energy_profiler.capture.layout import Layout, dtype_name, is_irregular, is_sparse, layout_of
 from energy_profiler.capture.phantom import CPU, Phantom, Track
 from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.dtypes import DTYPES
@@ -34,9 +34,21 @@ class Tracker:
         self.found: dict[Value, Any] = {}
         # Writes that were only recorded. A real tensor behind one holds stale data.
         self.skipped_writes: set[Value] = set()
+        self.has_irregular = False  # whether any tensor so far is sparse or nested
+        self.indices: dict[Value, Value] = {}  # of each sparse tensor's entries
 
     def bind(self, real: Tensor, value: Value, layout: Layout | None = None) -> None:
         self._tracks[id(real)] = Track(value, layout or layout_of(real), real.is_cpu, weakref.ref(real))
+        self.has_irregular |= is_irregular(real)
+
+    def note_indices(self, real: Tensor, entries: Value) -> Value:
+        """The memory of the indices of a sparse tensor that the pass did not make."""
+        parts = private.sparse_parts(real)[1:]
+        size = sum(part.numel() for part in parts)
+        self.indices[entries] = tensor(
+            (size,), dtype_name(parts[0].dtype), BUFFER if entries.role == PARAMETER else entries.role
+        )
+        return self.indices[entries]
 
     def track(self, item: Tensor) -> Track:
         """What is known of a tensor now, after any writes to its memory."""
@@ -81,6 +93,9 @@ class Tracker:
             role = PARAMETER if self._frozen and real.is_floating_point() and real.dim() else BUFFER
         value = Value(layout.shape, DTYPES[dtype_name(layout.dtype)], prod(layout.shape), role)
         self.found[value] = real  # which keeps its id from being reused
+        self.has_irregular |= is_irregular(real)
+        if is_sparse(real):
+            self.note_indices(real, value)
         track = self._tracks[id(real)] = Track(value, layout, real.is_cpu)
         return track
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from energy_profiler.errors import ProfileError, why_unreadable
 
-MAX_CHARACTERS = 2**23
+MAX_BYTES = 2**23
 BLANK = ("", "-", "—", "n/a", "na", "#n/a", "null", "none", "nan")
 
 
@@ -51,15 +51,16 @@ def _rows(names: list[str], lines: list[tuple[str, list[str]]]) -> list[tuple[st
 
 def _text(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            text = file.read(MAX_CHARACTERS + 1)
-    except UnicodeDecodeError:
-        raise ProfileError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         raise ProfileError(f"cannot read {path}: {why_unreadable(error)}; check the path") from None
-    if len(text) > MAX_CHARACTERS:
+    if len(content) > MAX_BYTES:
         raise ProfileError(f"{path} is larger than the limit of 8 MiB; check that this is the right file")
-    return text
+    from bs4.dammit import UnicodeDammit  # slow to load, and most commands read no CSV
+
+    # As a browser does: a byte order mark decides, then UTF-8 if it is valid, then Windows' Western code page.
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def _column_name(title: str) -> str:

@@ -47,13 +47,18 @@ _KINDS = {
     "hertz": _Kind("a rate, such as 2Hz or 6/min", _PHYSICAL, {"Hz hertz fps": 1}, "count"),
     "bits_a_second": _Kind("a bit rate, such as 250kbps", _DIGITAL, {"bps": 1}, "byte"),
 }
-_BARE = {"byte": {"": 1.0}, "count": {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}}
+_BARE = {
+    # As datasheets and linker scripts write a memory's size.
+    "byte": {"": 1.0}
+    | {letter + i: 1024.0**n for n, both in enumerate(("Kk", "M", "G"), 1) for letter in both for i in ("", "i")},
+    "count": {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12},
+}
 _LARGEST = 1e30  # so that products and ratios of amounts stay finite
 _TYPED = re.compile(r"(\d{1,3}(?:[, _]\d{3})+|\d+|(?=\.\d))(\.\d*)?([eE][-+]?\d{1,3})?\s*([^\W\d]*(?:/[^\W\d]+)?)")
 
 
 def parse_quantity(text: str, unit: str) -> float:
-    """The amount in ``unit``, a key of _KINDS. Only bytes and counts may be bare numbers."""
+    """The amount in ``unit``, a key of _KINDS. Only bytes, counts and zero may be bare numbers."""
     amount = try_quantity(text, unit)
     if amount is None:
         raise ProfileError(f"cannot read {text!r}; give {_KINDS[unit].example}")
@@ -68,6 +73,9 @@ def try_quantity(text: str, unit: str) -> float | None:
     whole, fraction, exponent, typed = match.groups("")
     if "," in whole and (whole.startswith("0") or (whole.count(",") == 1 and not fraction and typed)):
         return None  # 1,500 mJ could be one and a half
+    amount = float(re.sub("[, _]", "", whole) + fraction + exponent)
+    if not (amount or typed):
+        return 0.0
     if (scale := _scale(typed, unit)) is None:
         if meant := _with_right_capitals(typed, unit):
             raise ProfileError(
@@ -75,7 +83,7 @@ def try_quantity(text: str, unit: str) -> float | None:
                 "Capitals matter in a unit: m is milli and M is mega"
             )
         return None
-    amount = float(re.sub("[, _]", "", whole) + fraction + exponent) * scale
+    amount *= scale
     return amount if amount == 0 or 1 / _LARGEST <= amount <= _LARGEST else None
 
 

@@ -61,7 +61,17 @@ def _has_control_flow(graph: Graph, hardware: Hardware) -> bool:
     return any(note.startswith(notes.CONTROL) for note in graph.assumptions)
 
 
+def _has_unusual_tensors(graph: Graph, hardware: Hardware) -> bool:
+    return not {notes.IRREGULAR, notes.DENSE_BOUND, notes.EXPERTS, notes.VMAP}.isdisjoint(graph.assumptions)
+
+
+def _multiplies_complex_numbers(graph: Graph, hardware: Hardware) -> bool:
+    """Such a term used to be one MAC."""
+    return any(type(node.op) is Contract and node.outputs[0].dtype.family == "complex" for node in graph.nodes)
+
+
 _MEMORY = "params size_bytes flash_bytes peak_ram_bytes memory_energy_j"
+_EVERYTHING = f"{' '.join(PRODUCTS)} bops compare special {_MEMORY}"
 
 # One line for each change that gave an unchanged model another figure on an unchanged profile. Reports store
 # positions in this list, so it only grows, at the end.
@@ -79,6 +89,9 @@ REVISIONS = [
     Revision(f"{' '.join(PRODUCTS)} compare special {_MEMORY}", _has_control_flow),
     Revision(f"{' '.join(PRODUCTS)} {_MEMORY}", lambda graph, hardware: notes.STORED in graph.assumptions),
     Revision("mul add compare special", lambda graph, hardware: any(n.op.kind == "signal" for n in graph.nodes)),
+    Revision(_EVERYTHING, lambda graph, hardware: {notes.PROCESSOR, notes.VARIANT} & set(graph.assumptions)),
+    Revision(_EVERYTHING, _has_unusual_tensors),
+    Revision("macs", _multiplies_complex_numbers, only_prices=True),
 ]
 
 _ENERGY_PARTS = {"mul_energy_j", "add_energy_j", "compute_energy_j"}

@@ -47,7 +47,11 @@ def _shipped_path(hardware_id: str) -> Path:
 
 def expand_targets(specs: Iterable[Any]) -> list[Any]:
     """Each target once, with ``all`` standing for every shipped one that takes any model."""
-    return list(dict.fromkeys(one for spec in specs for one in (shipped_ids() if spec == "all" else [spec])))
+    return list(dict.fromkeys(one for spec in specs for one in (shipped_ids() if is_all(spec) else [spec])))
+
+
+def is_all(spec: Any) -> bool:
+    return isinstance(spec, str) and spec.strip().lower() == "all"
 
 
 def load_hardware(spec: str | os.PathLike[str]) -> Hardware:

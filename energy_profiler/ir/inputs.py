@@ -16,17 +16,31 @@ MAX_ELEMENTS = 2**40
 ASSUMED_SIDE = 224
 COMMON_SIDES = (96, 128, 320)
 
-_DTYPES = ("float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
+_DTYPES = (
+    "float64",
+    "float32",
+    "float16",
+    "bfloat16",
+    "int64",
+    "int32",
+    "int16",
+    "int8",
+    "uint8",
+    "bool",
+    "complex64",
+    "complex128",
+)
 _SHORT_DTYPES = {
     "double": "float64",
     "float": "float32",
-    "fp32": "float32",
+    "single": "float32",
     "half": "float16",
-    "fp16": "float16",
-    "bf16": "bfloat16",
     "long": "int64",
     "int": "int32",
+    "cfloat": "complex64",
 }
+_SHORT_KINDS = {"f": "float", "fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
+_NUMBER = re.compile(r"0|[-+]\d{1,18}|[-+]?(\d*\.\d+|\d+\.|\d+(?=e))(e[-+]?\d{1,2})?|true|false")
 _TYPED = re.compile(r"(?:(?P<name>[^=]+)=)?\s*[\[(]?(?P<sizes>[^\])]*?)[\])]?\s*(?::\s*(?P<dtype>[\w.]+))?")
 
 
@@ -47,26 +61,62 @@ class Input(Struct, frozen=True):
                 )
 
 
+class Number(Input, frozen=True, kw_only=True):
+    """An argument that is a plain number, such as a time step or a sample rate."""
+
+    value: float
+
+
+class OwnSize(Input, frozen=True):
+    """A dtype alone, as in ``:uint8``. The size is whatever it would have been."""
+
+
+def as_number(given: Input) -> Number | None:
+    """For a place that takes a number: ``4`` reads as a shape until that is known."""
+    if isinstance(given, Number):
+        return given
+    return Number((), given.dtype, name=given.name, value=given.shape[0]) if len(given.shape) == 1 else None
+
+
+def with_batch(given: Input) -> str:
+    """What to suggest for an input that lacks its first axis."""
+    name, dtype = f"{given.name}=" if given.name else "", f":{given.dtype}" if given.dtype else ""
+    return f"--input {name}{shape_text((1, *given.shape))}{dtype}"
+
+
 def shape_text(shape: tuple[int, ...]) -> str:
     """A shape the way ``--input`` takes it."""
     return "x".join(map(str, shape)) or "scalar"
 
 
+def full_dtype(typed: str) -> str:
+    """``FP16``, ``f16``, ``half`` and ``torch.float16`` are float16."""
+    name = re.sub(r"^(torch|np|numpy|tf)\.", "", typed.lower())
+    kind = name.rstrip("0123456789")
+    return _SHORT_DTYPES.get(name) or (_SHORT_KINDS.get(kind, kind) if kind != name else kind) + name[len(kind) :]
+
+
 def parse_input(text: str) -> Input:
-    """Read ``[NAME=]1x3x224x224[:dtype]``. Commas, spaces and brackets work too. A later size may be 0."""
+    """Read ``[NAME=]1x3x224x224[:dtype]``, a dtype alone or a number. Commas, spaces and brackets work too."""
     match = _TYPED.fullmatch(text.strip()[:1000])
-    sizes = re.split(r"\s*[xX×*,]\s*|\s+", match["sizes"].strip().rstrip(",")) if match else []
-    if not match or not all(size.isdecimal() for size in sizes) or not int(sizes[0]):
+    name, typed, dtype = (part.strip() for part in match.groups("")) if match else ("", "", "")
+    dtype, typed = full_dtype(dtype), typed.lower()
+    if dtype and dtype not in _DTYPES:
+        raise ProfileError(f"unknown dtype in the input {text!r}; use one of {', '.join(_DTYPES)}")
+    described: dict[str, Any] = {"dtype": dtype or None, "name": name or None}
+    if dtype and not typed:
+        return OwnSize((), **described)
+    if typed == "scalar":
+        return Input((), **described)
+    if _NUMBER.fullmatch(typed):
+        kind = int if typed.lstrip("+-").isdecimal() else float
+        return Number((), value=typed == "true" if typed.isalpha() else kind(typed), **described)
+    sizes = re.split(r"\s*[x×*,]\s*|\s+", typed.rstrip(","))
+    if not all(size.isdecimal() for size in sizes) or not int(sizes[0]):  # a later size may be 0
         raise ProfileError(
             f"cannot read the input {text!r}; write positive sizes, as in 1x3x224x224 or ids=1x128:int64"
         )
-    dtype = match["dtype"]
-    if dtype:
-        dtype = dtype.lower().removeprefix("torch.")
-        dtype = _SHORT_DTYPES.get(dtype, dtype)
-        if dtype not in _DTYPES:
-            raise ProfileError(f"unknown dtype in the input {text!r}; use one of {', '.join(_DTYPES)}")
-    return Input(tuple(map(int, sizes)), dtype, name=match["name"].strip() if match["name"] else None)
+    return Input(tuple(map(int, sizes)), **described)
 
 
 def as_inputs(given: Any) -> tuple[Input, ...]:
@@ -88,9 +138,10 @@ def _as_inputs(given: Any) -> tuple[Input, ...]:
         if min(given) < 0 or not given[0]:
             raise ProfileError(f"the input shape {tuple(given)} has a size below 1; give the real sizes")
         return (Input(tuple(map(int, given))),)
-    if not all(isinstance(part, Input | str | tuple | list) for part in given):
+    shapes = [part for part in given if not isinstance(part, int | float)]
+    if not shapes or not all(isinstance(part, Input | str | tuple | list) for part in shapes):
         return ()
-    several = [_as_inputs(part) for part in given]
+    several = [(Number((), value=part),) if isinstance(part, int | float) else _as_inputs(part) for part in given]
     return tuple(one[0] for one in several) if all(len(one) == 1 for one in several) else ()
 
 

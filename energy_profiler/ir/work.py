@@ -72,7 +72,9 @@ class Work(Counts, frozen=True, kw_only=True):
 @cache
 def one_term(operands: Operands) -> Work:
     kind = next(kind for kind in reversed(PRODUCTS) if PRODUCTS[kind].applies(operands))
-    return Work(**{kind: 1}, bops=operands.data.bits * operands.weight.bits)
+    # A product of two complex numbers is four real ones, and one of a complex and a real number is two.
+    real_terms = 2 ** sum(dtype.family == "complex" for dtype in (operands.data, operands.weight))
+    return Work(**{kind: real_terms}, bops=operands.data.bits * operands.weight.bits)
 
 
 @lru_cache(maxsize=4096)

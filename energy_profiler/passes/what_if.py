@@ -17,6 +17,7 @@ from energy_profiler.errors import ProfileError, suggest
 from energy_profiler.ir.builder import derived, tensor
 from energy_profiler.ir.dtypes import DTYPES, FLOATS, REAL_FLOATS
 from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Contract, Graph, Node, Value
+from energy_profiler.ir.inputs import full_dtype
 from energy_profiler.ir.traced import Traced
 from energy_profiler.passes.dtypes import biases_of, convert
 from energy_profiler.passes.fold import normalised, unfolded
@@ -170,7 +171,7 @@ def combined(what_if: Sequence[str] | str = (), dtypes: Sequence[str] | str | No
         return ()
     names, kinds = (
         {
-            name
+            full_dtype(name)
             for text in ([given] if isinstance(given, str) else given or ())
             for name in re.split(r"\s*[+,]\s*", text.strip().lower())
         }

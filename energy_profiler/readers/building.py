@@ -23,10 +23,10 @@ def import_extra(package: str, extra: str = "") -> ModuleType:
         with warnings.catch_warnings(action="ignore"):
             return import_module(package)
     except Exception as error:  # a build for another torch raises more than ImportError
-        raise ProfileError(
-            f"this model needs {package} ({first_line(error)}); "
-            f'run pip install ".[{extra or _EXTRAS[package]}]" in the energy-profiler folder'
-        ) from error
+        name = package.partition(".")[0]
+        extra = extra or _EXTRAS.get(name, "")
+        wanted = f'".[{extra}]" in the energy-profiler folder' if extra else name
+        raise ProfileError(f"this model needs {name} ({first_line(error)}); run pip install {wanted}") from error
 
 
 def build_without_weights(spec: str, construct: Callable[[], nn.Module]) -> nn.Module:

@@ -10,7 +10,16 @@ from msgspec.structs import replace
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.doubts import Code
 from energy_profiler.ir.graph import Graph
-from energy_profiler.ir.inputs import ASSUMED_SIDE, Input, Source, as_inputs, other_sizes
+from energy_profiler.ir.inputs import (
+    ASSUMED_SIDE,
+    Input,
+    OwnSize,
+    Source,
+    as_inputs,
+    as_number,
+    other_sizes,
+    with_batch,
+)
 from energy_profiler.ir.traced import Traced
 from energy_profiler.readers.batch import is_batch, is_named_batch, is_unnamed
 from energy_profiler.readers.opened import Declared, OpenedGraph
@@ -83,7 +92,15 @@ def _match(declared: Sequence[Declared], given: Sequence[Input]) -> dict[int, In
     for one in given:
         position = names.index(one.name) if one.name else next(free)
         wanted = declared[position]
-        if (wanted.has_rank and len(one.shape) != len(wanted.sizes)) or one.dtype not in (None, wanted.dtype):
+        one = one if wanted.sizes or not wanted.has_rank else as_number(one) or one
+        # Signedness changes no cost, so not every reader keeps it.
+        has_dtype = (one.dtype or wanted.dtype).removeprefix("u") == wanted.dtype.removeprefix("u")
+        if has_dtype and isinstance(one, OwnSize):
+            continue
+        fits = (isinstance(size, str) or size == n for size, n in zip(wanted.sizes, (1, *one.shape), strict=True))
+        if has_dtype and one.shape and len(one.shape) + 1 == len(wanted.sizes) and all(fits):
+            raise ProfileError(f"takes {_listed([wanted])}; add the batch axis: {with_batch(one)}")
+        if (wanted.has_rank and len(one.shape) != len(wanted.sizes)) or not has_dtype:
             raise ProfileError(f"takes {_listed([wanted])}; give --input with those axes and that dtype")
         matched[position] = Input(one.shape, wanted.dtype, "given", wanted.name)
     return matched

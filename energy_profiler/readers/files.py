@@ -6,7 +6,7 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.readers.graph_file import open_graph_file
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
 from energy_profiler.readers.request import Request
-from energy_profiler.readers.sniff import REFUSALS, Kind, sniff
+from energy_profiler.readers.sniff import Kind, refusal, sniff
 
 _GRAPHS = (Kind.ONNX, Kind.TFLITE, Kind.PT2)
 
@@ -15,8 +15,8 @@ def open_file(request: Request) -> OpenedModule | OpenedGraph:
     """A reader's error has no subject ("is damaged"), so the file's name is put before it here."""
     kind, name = sniff(request.path), repr(str(request.path))
     try:
-        if kind in REFUSALS:
-            raise ProfileError(REFUSALS[kind])
+        if (reason := refusal(kind)) or not isinstance(kind, Kind):
+            raise ProfileError(reason)
         if kind is Kind.GRAPH:
             return open_graph_file(request)
         if kind is Kind.GGUF:
@@ -25,8 +25,10 @@ def open_file(request: Request) -> OpenedModule | OpenedGraph:
             return open_gguf(request)
         if kind in _GRAPHS:
             return _open_graph(request, kind)
-        from energy_profiler.readers.saved import open_saved
+        from energy_profiler.readers.saved import folder, open_saved
 
+        if kind is Kind.FOLDER and (exported := folder.exported_model(request)):
+            return _open_graph(replace(request, path=exported), Kind.ONNX)
         return open_saved(request, kind)
     except ProfileError as error:
         # A path in a suggested command may hold a line break.

@@ -1,8 +1,10 @@
-"""``hf:ORG/NAME``: a Hugging Face architecture, from its config alone."""
+"""``hf:ORG/NAME``: a Hugging Face architecture, from its config and its processor's alone."""
 
+import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -13,6 +15,7 @@ from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.readers.building import build_without_weights, import_extra
 from energy_profiler.readers.hf_quantised import quantise
 from energy_profiler.readers.opened import OpenedModule
+from energy_profiler.readers.saved.image_size import PROCESSOR_FILES, with_processor_size
 from energy_profiler.readers.saved.stored import Weights
 
 # transformers hands these to timm or to the hub, which read a name with a slash or a colon as a place to load from.
@@ -39,9 +42,19 @@ def build(name: str) -> OpenedModule:
                 "(hf auth login), or give the folder with its config.json"
             ) from error
     try:
-        return build_from_config(settings)
+        opened = build_from_config(settings)
     except ProfileError as error:
         raise ProfileError(f"cannot build {spec!r}: {error}; build the model in a file.py:name") from error
+    takes_images = getattr(opened.module, "main_input_name", "") == "pixel_values"
+    return with_processor_size(opened, _processor(transformers, name)) if takes_images else opened
+
+
+def _processor(transformers: ModuleType, name: str) -> dict[str, Any]:
+    """A repository need not have one."""
+    for file in PROCESSOR_FILES:
+        with _quiet(transformers), suppress(OSError, ValueError, TypeError):
+            return dict(json.loads(Path(transformers.utils.cached_file(name, file)).read_bytes()))
+    return {}
 
 
 def build_from_config(settings: dict[str, Any], weights: Weights | None = None) -> OpenedModule:

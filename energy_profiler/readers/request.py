@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -16,6 +17,7 @@ class Request(Struct, frozen=True):
     arch: str | None
     trust: bool
     open_model: Callable[[str], OpenedModule | OpenedGraph]  # for --arch, which is itself a MODEL
+    settings: dict[str, Any] = {}  # what the file saved for the constructor that --arch names
 
     def command(self, *options: str) -> str:
         """Ready to paste into a shell."""

@@ -162,9 +162,9 @@ def _file_arrays(path: Path) -> dict[str, _Array]:
             return {key: _stored_array(stored) for key, stored in read_safetensors(path).items()}
         if kind is Kind.ARCHIVE and zipfile.is_zipfile(path):
             return _npz_arrays(path)
-        if kind in (Kind.EMPTY, Kind.TRUNCATED):
+        if kind is Kind.EMPTY or kind is Kind.TRUNCATED:
             raise ProfileError(REFUSALS[kind])
-        if kind not in (Kind.FOLDER, Kind.KERAS, Kind.STREAM):
+        if path.is_file():
             with path.open("rb") as file:
                 if file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
                     file.seek(0)
@@ -173,7 +173,10 @@ def _file_arrays(path: Path) -> dict[str, _Array]:
         raise
     except (OSError, ValueError) as error:
         raise ProfileError(f"cannot be read: {why_unreadable(error)}; check the path") from error
-    what = {Kind.PLAIN_PICKLE: "is a pickle, which could run code", Kind.LFS_POINTER: "is a git-LFS pointer"}
+    what: dict[object, str] = {
+        Kind.PLAIN_PICKLE: "is a pickle, which could run code",
+        Kind.LFS_POINTER: "is a git-LFS pointer",
+    }
     raise ProfileError(f"{what.get(kind, 'is no file of arrays')}; {_FORMATS}")
 
 

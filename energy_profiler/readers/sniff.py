@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from energy_profiler.ir.stored import is_graph_file
+from energy_profiler.readers import foreign
+from energy_profiler.readers.foreign import Foreign
 from energy_profiler.readers.request import FETCH_IT
 
 # The first pickle of the pre-1.6 format holds this number, in binary or as text.
@@ -28,7 +30,6 @@ class Kind(Enum):
     TFLITE = auto()
     GGUF = auto()
     GRAPH = auto()
-    KERAS = auto()
     PLAIN_PICKLE = auto()
     PYTHON = auto()
     FOLDER = auto()
@@ -43,7 +44,6 @@ class Kind(Enum):
 
 
 REFUSALS = {
-    Kind.KERAS: "is a Keras, TensorFlow or HDF5 model; convert it with tf.lite.TFLiteConverter and name the result",
     Kind.PYTHON: "is Python source; add the name of the model in it, as in file.py:name",
     Kind.ARCHIVE: "is an archive; unpack it and name the model file in it",
     Kind.LFS_POINTER: "is a git-LFS pointer, not the model itself; run git lfs pull",
@@ -55,9 +55,25 @@ REFUSALS = {
 }
 
 
-def sniff(path: Path) -> Kind:
+def refusal(kind: Kind | Foreign) -> str | None:
+    return kind.refusal if isinstance(kind, Foreign) else REFUSALS.get(kind)
+
+
+def sniff(path: Path) -> Kind | Foreign:
+    kind = _by_content(path)
+    if kind is Kind.FOLDER:
+        names = [entry.name for entry in path.iterdir()]
+        is_ours = any(name.startswith("pytorch_model") or name.endswith((".safetensors", ".onnx")) for name in names)
+        return kind if is_ours else foreign.by_members(names) or foreign.by_suffix(path) or kind
+    # Other protobuf formats start as an ONNX file does.
+    if kind in (Kind.UNKNOWN, Kind.TRUNCATED):
+        return foreign.by_members([path.name]) or foreign.by_suffix(path) or kind
+    return kind
+
+
+def _by_content(path: Path) -> Kind | Foreign:
     if path.is_dir():
-        return Kind.KERAS if (path / "saved_model.pb").is_file() else Kind.FOLDER
+        return Kind.FOLDER
     size = path.stat().st_size
     if not path.is_file():
         return Kind.STREAM
@@ -77,8 +93,8 @@ def sniff(path: Path) -> Kind:
         return Kind.SAFETENSORS if 8 + header_size <= size else Kind.TRUNCATED
     if head[4:8] == b"TFL3":
         return Kind.TFLITE
-    if head.startswith(b"\x89HDF"):
-        return Kind.KERAS
+    if other := foreign.by_head(head):
+        return other
     if head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or head[257:262] == b"ustar":
         return Kind.ARCHIVE
     if head.startswith((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
@@ -88,7 +104,7 @@ def sniff(path: Path) -> Kind:
     text = head.decode("utf-8-sig", errors="replace").lstrip().lower()
     if text.startswith("version https://git-lfs"):
         return Kind.LFS_POINTER
-    if text.startswith("<"):
+    if text.startswith("<") and b"\0" not in head:
         return Kind.WEB_PAGE
     if text.startswith("{"):
         return Kind.JSON
@@ -123,7 +139,7 @@ def _varint(file: BinaryIO) -> int:
     return value
 
 
-def _sniff_zip(path: Path) -> Kind:
+def _sniff_zip(path: Path) -> Kind | Foreign:
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
@@ -136,4 +152,4 @@ def _sniff_zip(path: Path) -> Kind:
         return Kind.TORCHSCRIPT
     if "data.pkl" in records:
         return Kind.TORCH_ZIP
-    return Kind.KERAS if "model.weights.h5" in names else Kind.ARCHIVE
+    return foreign.by_members(names) or Kind.ARCHIVE

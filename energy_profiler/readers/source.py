@@ -5,13 +5,14 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib.machinery import SourceFileLoader
 from io import StringIO
 from itertools import count
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.readers.names import suggestion
@@ -30,38 +31,51 @@ def split_source(spec: str) -> tuple[Path, str] | None:
 
 def import_source(path: Path, name: str | None = None) -> ModuleType:
     """Run the file, which must define ``name`` if one is given."""
+    _require_file(path)
+    with running(path):
+        return _import_defining(path, name)
+
+
+def _require_file(path: Path) -> None:
     if not path.is_file():
         raise ProfileError(f"cannot read {str(path)!r}: no such file; check the path")
-    with running(path):
-        source = _import(path)
+
+
+def _import_defining(path: Path, name: str | None) -> ModuleType:
+    source = _import(path)
     if name is not None and not hasattr(source, name):
         hint = suggestion(name, _candidates(source), "name a module, a class or a function in it")
         raise ProfileError(f"{str(path)!r} defines no {name!r}; {hint}")
     return source
 
 
-def open_source(path: Path, name: str) -> OpenedModule:
-    source = import_source(path, name)
-    from torch import nn
+def open_source(path: Path, name: str, settings: Mapping[str, Any] = {}) -> OpenedModule:
+    """A class or function is called with those of ``settings`` that it takes."""
+    _require_file(path)
+    spec, arguments = f"{path}:{name}", {}
+    with running(path):  # once for both, so that the factory has the sys.path that the file made
+        model = getattr(_import_defining(path, name), name)
+        from torch import nn
 
-    spec = f"{path}:{name}"
-    with running(path):
-        model = getattr(source, name)
         if callable(model) and not isinstance(model, nn.Module):
+            signature = inspect.signature(model)
+            takes_any = any(one.kind is one.VAR_KEYWORD for one in signature.parameters.values())
+            arguments = {key: value for key, value in settings.items() if takes_any or key in signature.parameters}
             try:
-                inspect.signature(model).bind()
+                signature.bind(**arguments)
             except TypeError as error:
                 raise ProfileError(
                     f"{spec!r} needs arguments ({first_line(error)}); "
                     "add a function that takes none and returns the model, and name that"
                 ) from error
-            model = model()
+            model = model(**arguments)
     if not isinstance(model, nn.Module):
         raise ProfileError(
             f"{spec!r} gives an object of type {type(model).__name__}; "
             "name a torch.nn.Module, its class or a function that returns one"
         )
-    return OpenedModule(model)
+    note = f"The model is built with the checkpoint's hyperparameters ({', '.join(arguments)[:200]})."
+    return OpenedModule(model, assumptions=(note,) if arguments else ())
 
 
 def _import(path: Path) -> ModuleType:

@@ -58,6 +58,7 @@ def _with_outliers(
 
 RULES: dict[str, Rule] = table(
     ("_weight_int4pack_mm _weight_int4pack_mm_for_cpu _weight_int4pack_mm_with_scales_and_zeros", _int4),
+    ("_dyn_quant_matmul_4bit", lambda builder, out, data, codes, *_: _int4(builder, out, data, codes, 0)),
     ("_weight_int8pack_mm bitsandbytes::int8_linear_matmul", _int8),
     ("bitsandbytes::gemm_4bit bitsandbytes::gemv_4bit", _blocks_of_4_bits),
     ("bitsandbytes::int8_vectorwise_quant", _quantise_rows),

@@ -7,11 +7,12 @@ from typing import Any
 
 from energy_profiler.ir.builder import SELECT, Builder, tensor
 from energy_profiler.ir.graph import LITERAL, Contract, Map, Move, Unknown, Value
+from energy_profiler.ir.notes import EXPERTS
 from energy_profiler.ir.work import Work
 from energy_profiler.lowering import contractions, table
 from energy_profiler.lowering.aten.pointwise import function
 from energy_profiler.lowering.aten.rule import Packed, Results, Rule, per_axis, values_in, window_of
-from energy_profiler.lowering.elementwise import apply
+from energy_profiler.lowering.elementwise import apply, elementwise
 from energy_profiler.lowering.shapes import Window, broadcast
 
 
@@ -100,6 +101,12 @@ def _grouped_matmul(builder: Builder, out: Results, left: Value, right: Value, *
     if len(left.shape) == len(right.shape) == 2:
         return builder.emit(
             Contract("matmul", 1, left.shape[0], *right.shape[::-1]), (left, right), out[0].shape, out[0].dtype
+        )
+    if len(left.shape) == 2 and right.role < left.role:
+        builder.assume(EXPERTS)
+        chosen = contractions.experts(builder, left, contractions.transpose(builder, right), None, left.shape[:1])
+        return (
+            chosen if chosen.dtype == out[0].dtype else elementwise(builder, "cast", chosen.shape, out[0].dtype, chosen)
         )
     return _product(builder, out[0], left, right, left.shape[-1])
 
@@ -261,12 +268,12 @@ RULES: dict[str, Rule] = table(
     ("conv_tbc", _conv_time_first),
     ("torchvision::deform_conv2d", _deformable_conv),
     ("linear", _linear),
-    ("matmul linalg_matmul mm bmm mv dot vdot _int_mm _scaled_mm", _matmul),
-    ("addmm baddbmm addmv", _biased(summed_batches=False)),
+    ("matmul linalg_matmul mm bmm mv dot vdot _int_mm _scaled_mm _sparse_mm smm hspmm", _matmul),
+    ("addmm baddbmm addmv _sparse_addmm", _biased(summed_batches=False)),
     ("addbmm", _biased(summed_batches=True)),
     ("linalg_multi_dot chain_matmul", _chain),
     ("linalg_matrix_power matrix_power", _matrix_power),
-    ("_grouped_mm", _grouped_matmul),
+    ("_grouped_mm _scaled_grouped_mm transformers::grouped_mm_fallback", _grouped_matmul),
     ("kron", function("mul")),
     ("cross linalg_cross", _cross),
     ("_trilinear", _trilinear),

@@ -9,15 +9,17 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.graph import ACTIVATION, LITERAL, Value
 from energy_profiler.ir.inputs import MAX_ELEMENTS, shape_text
+from energy_profiler.ir.notes import DENSE_BOUND, VMAP
 from energy_profiler.lowering import aten
 from energy_profiler.lowering.aten import control
 from energy_profiler.lowering.aten.products import RULES as PRODUCTS
 from energy_profiler.lowering.aten.rule import values_in
 from energy_profiler.lowering.control import Control
 from energy_profiler.readers.damage import require
+from energy_profiler.readers.pt2 import vmap
 from energy_profiler.readers.pt2.layers import Layers
 from energy_profiler.readers.pt2.recompose import recompose
-from energy_profiler.readers.pt2.schema import DTYPES, POSITIONAL, Argument, Body, Call, tensor_names
+from energy_profiler.readers.pt2.schema import DTYPES, POSITIONAL, SPARSE_LAYOUTS, Argument, Body, Call, tensor_names
 from energy_profiler.readers.pt2.sizes import Sizes
 
 _WRAPPERS = ("higher_order::wrap_with_set_grad_enabled", "higher_order::wrap_with_autocast")
@@ -36,6 +38,8 @@ class Scope:
 
     def like(self, name: str, role: int = ACTIVATION, at_most: int = MAX_ELEMENTS) -> Value:
         meta = self.body.tensor_values[name]
+        if meta.layout in SPARSE_LAYOUTS:
+            self._builder.assume(DENSE_BOUND)
         return tensor(self._sizes.shape(meta, at_most), DTYPES[meta.dtype], role)
 
     def read(self, argument: Argument) -> Any:
@@ -90,11 +94,16 @@ class Interpreter:
 
     def run(self, scope: Scope) -> list[Any]:
         builder = self._builder
-        outer = builder.layer
+        outer, members = builder.layer, vmap.Members()
         for call in recompose(scope.body):
             builder.layer = self._layers.of_call(call.metadata.nn_module_stack) or outer
-            if call.target.startswith("torch.ops.") or call.writes:
-                results = self._call(call, scope)
+            if vmap.is_marker(call):
+                builder.assume(VMAP)
+                arguments = (scope.read(given.arg) for given in call.inputs)
+                scope.tensors[call.writes[0]] = members.cross(builder, call, scope.like(call.writes[0]), *arguments)
+            elif call.target.startswith("torch.ops.") or call.writes:
+                with builder.repeated(members.of(call)):
+                    results = self._call(call, scope)
                 scope.tensors.update(zip(call.writes, results, strict=True))
         builder.layer = outer
         return list(map(scope.read, scope.body.outputs))

@@ -14,6 +14,7 @@ DTYPES = {
     29: "float8", 30: "float8", 31: "float8", 32: "float8", 33: "float8", 34: "int32", 35: "int64",
 }  # fmt: skip
 UINT8 = 1
+SPARSE_LAYOUTS = range(1, 6)
 
 # A union: one key that names the kind, such as {"as_tensor": {"name": "x"}}.
 Argument = dict[str, Any]
@@ -39,6 +40,7 @@ class TensorMeta(Struct, frozen=True, gc=False):
     dtype: int
     sizes: tuple[Symbolic, ...]
     storage_offset: Symbolic | None = None
+    layout: int = 0
 
 
 class NamedArgument(Struct, frozen=True, gc=False):

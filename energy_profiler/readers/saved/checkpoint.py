@@ -129,7 +129,8 @@ def stored_tensor(saved: SavedFile, value: Any) -> Stored | None:
     return None
 
 
-def is_ultralytics(root: Any) -> bool:
+def is_ultralytics(root: Any, found: Found) -> bool:
     """Whether this is the layout of Ultralytics or YOLOv5, which halve a float32 model to store it."""
     keys = entries(root).keys()
-    return "train_args" in keys or keys >= {"best_fitness", "ema"}
+    is_theirs = bool(found.keys and found.module and found.module.name.startswith("ultralytics."))
+    return is_theirs or "train_args" in keys or keys >= {"best_fitness", "ema"}

@@ -9,21 +9,25 @@ from typing import Any
 from msgspec.structs import replace
 
 from energy_profiler.errors import ProfileError, first_line
+from energy_profiler.ir.notes import VARIANT
 from energy_profiler.readers.opened import OpenedModule
 from energy_profiler.readers.request import FETCH_IT, Request
 from energy_profiler.readers.saved.checkpoint import weights_in
-from energy_profiler.readers.saved.image_size import with_image_size
+from energy_profiler.readers.saved.image_size import PROCESSOR_FILES, with_image_size, with_processor_size
 from energy_profiler.readers.saved.inert import MAX_DESCRIPTION_BYTES, TOO_MUCH_DESCRIPTION, read_saved
 from energy_profiler.readers.saved.left_out import beyond_the_config, other_files
 from energy_profiler.readers.saved.safetensors import read_safetensors
 from energy_profiler.readers.saved.state import open_weights
 from energy_profiler.readers.saved.stored import Weights
-from energy_profiler.readers.sniff import REFUSALS, Kind, sniff
-from energy_profiler.readers.weights.keys import first_few, other_shape
+from energy_profiler.readers.sniff import Kind, refusal, sniff
+from energy_profiler.readers.weights.keys import first_few, main_dtype, other_shape
 
 _CONFIG = "config.json"
-_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
-_SHARD = re.compile(r"(model|pytorch_model)-\d{5}-of-\d{5}\.(safetensors|bin)")
+_PLAIN = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+# save_pretrained(variant="fp16") puts that word before the last suffix.
+_VARIANTS = ("fp32", "fp16", "bf16")
+_WEIGHTS = (*_PLAIN, *(f".{variant}.".join(name.rsplit(".", 1)) for variant in _VARIANTS for name in _PLAIN))
+_SHARD = re.compile(r"(model|pytorch_model)(\.\w+)?-\d{5}-of-\d{5}(\.\w+)?\.(safetensors|bin)")
 
 
 def is_described_beside(path: Path) -> bool:
@@ -33,12 +37,34 @@ def is_described_beside(path: Path) -> bool:
     return path.name in _WEIGHTS and (path.parent / _CONFIG).is_file()
 
 
+def exported_model(request: Request) -> Path | None:
+    """The ONNX file of a folder that has no other weights."""
+    folder = request.path
+    if request.arch or any((folder / name).is_file() for name in _WEIGHTS):
+        return None
+    files = _exports(folder)
+    chosen = [file for file in files if file.name == "model.onnx"][:1] or files
+    return _inside(chosen[0].parent, chosen[0].name) if len(chosen) == 1 else None
+
+
+def _exports(folder: Path) -> list[Path]:
+    files = (
+        file
+        for place in (folder, folder / "onnx")
+        if not place.is_symlink() or place == folder
+        for file in sorted(place.glob("*.onnx"))
+    )
+    return [file for file in files if file.is_file() and sniff(file) is not Kind.LFS_POINTER]
+
+
 def open_folder(request: Request) -> OpenedModule:
     """``request`` names the folder or one of the model's files in it."""
     opened = _open_model(request)
     if request.path.is_dir() or request.path.name == _CONFIG:
         folder = request.path if request.path.is_dir() else request.path.parent
-        return replace(opened, doubts=opened.doubts + other_files(folder))
+        exports = first_few(repr(file.relative_to(folder).as_posix()) for file in _exports(folder))
+        notes = (f"The PyTorch model is counted, not {exports}; name an ONNX file to count that.",) if exports else ()
+        return replace(opened, doubts=opened.doubts + other_files(folder), assumptions=opened.assumptions + notes)
     return opened
 
 
@@ -47,14 +73,15 @@ def _open_model(request: Request) -> OpenedModule:
     folder = path if path.is_dir() else path.parent
     config = _settings(folder, _CONFIG)
     if path == folder or path.name == _CONFIG or _SHARD.fullmatch(path.name):
-        file = next((_inside(folder, name) for name in _WEIGHTS if (folder / name).is_file()), None)
+        alike = sorted(_WEIGHTS, key=lambda name: _variant(name) != _variant(path.name))
+        file = next((_inside(folder, name) for name in alike if (folder / name).is_file()), None)
         if file is None and not config:
             raise ProfileError("holds no config.json with a model's settings and no weights; name the model file")
         # A clone without git-LFS has the config, which is enough.
         has_weights = file and not (config and sniff(file) is Kind.LFS_POINTER)
         weights = _read_part(file) if file and has_weights else {}
     else:
-        weights = _read_weights(path)
+        file, weights = path, _read_weights(path)
 
     if not request.arch and "pretrained_cfg" in config and "model_type" not in config:
         request = replace(request, arch=_timm_spec(config))
@@ -62,7 +89,20 @@ def _open_model(request: Request) -> OpenedModule:
         if not weights:
             raise ProfileError("has no weights to match an architecture to; download them, or give file.py:name")
         return with_image_size(open_weights(request, weights), config)
-    return _from_config(request, config, _settings(folder, "preprocessor_config.json"), weights)
+    processor = next(filter(None, (_settings(folder, name) for name in PROCESSOR_FILES)), {})
+    dtype = main_dtype({name: (one.shape, one.dtype) for name, one in weights.items()})
+    if (
+        file
+        and _variant(file.name)
+        and dtype not in (None, config.get("dtype") or config.get("torch_dtype") or "float32")
+    ):
+        opened = _from_config(request, config | {"dtype": dtype, "torch_dtype": dtype}, processor, weights)
+        return replace(opened, assumptions=(*opened.assumptions, VARIANT))
+    return _from_config(request, config, processor, weights)
+
+
+def _variant(name: str) -> str:
+    return next((word for word in re.split("[.-]", name) if word in _VARIANTS), "")
 
 
 def _timm_spec(config: dict[str, Any]) -> str | None:
@@ -72,7 +112,6 @@ def _timm_spec(config: dict[str, Any]) -> str | None:
 def _from_config(
     request: Request, config: dict[str, Any], preprocessor: dict[str, Any], weights: Weights
 ) -> OpenedModule:
-    from energy_profiler.capture.arguments import own_inputs
     from energy_profiler.readers.from_hf import build_from_config
     from energy_profiler.readers.saved.values import give_values
 
@@ -86,10 +125,8 @@ def _from_config(
     _require_fit(opened, weights)
     give_values(opened.module, weights)
     opened = replace(opened, doubts=opened.doubts + beyond_the_config(opened.module, weights))
-    if inputs := own_inputs(opened.module):
-        return replace(opened, inputs=tuple(replace(one, source="file") for one in inputs))
-    takes_images = getattr(opened.module, "main_input_name", "") == "pixel_values"
-    return with_image_size(opened, preprocessor, resizes=True) if takes_images else opened
+    opened = with_processor_size(opened, preprocessor)
+    return replace(opened, inputs=tuple(replace(one, source="file") for one in opened.inputs))
 
 
 def _require_fit(opened: OpenedModule, weights: Weights) -> None:
@@ -117,7 +154,7 @@ def _read_weights(path: Path, is_shard: bool = False) -> Weights:
             return weights_in(saved, saved.root)
         case Kind.JSON if not is_shard:
             return _read_shards(path)
-    raise ProfileError(REFUSALS.get(kind, "is not a file of weights; name the model file"))
+    raise ProfileError(refusal(kind) or "is not a file of weights; name the model file")
 
 
 def _read_shards(index: Path) -> Weights:

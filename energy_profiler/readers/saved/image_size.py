@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.ir.inputs import Input
+from energy_profiler.ir.notes import PROCESSOR
 from energy_profiler.readers.opened import OpenedModule
 from energy_profiler.readers.saved.checkpoint import entries, is_module, mappings
 from energy_profiler.readers.weights.keys import first_few, quoted
 
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 # Keys for an image size, best first: an image is cropped after it is resized.
 _KEYS = ("val_crop_size", "imgsz", "img_size", "image_size", "input_shape", "input_size", "crop_size", "size")
 _EVALUATION = re.compile("test|val|eval|infer", re.IGNORECASE)
@@ -45,6 +47,27 @@ def with_image_size(opened: OpenedModule, settings: Any, *, resizes: bool = Fals
     return replace(
         opened, inputs=(Input((1, channels, *size), source="file"),), assumptions=(*opened.assumptions, note)
     )
+
+
+def with_processor_size(opened: OpenedModule, processor: dict[str, Any]) -> OpenedModule:
+    """A Hugging Face config gives the size of the position table, and its processor the size of what is fed."""
+    from energy_profiler.capture.arguments import own_inputs
+
+    own = own_inputs(opened.module)
+    if getattr(opened.module, "main_input_name", "") != "pixel_values":
+        return replace(opened, inputs=own)
+    nested = processor.get("image_processor")
+    processor = nested if isinstance(nested, dict) else processor
+    steps = (("pad_size", "do_pad"), ("crop_size", "do_center_crop"), ("size", "do_resize"))  # the last first
+    sizes = {key: _height_and_width(processor.get(key)) for key, step in steps if processor.get(step) is not False}
+    fed = next(((key, size) for key, size in sizes.items() if size), None)
+    if not own:
+        return with_image_size(opened, {fed[0].replace("pad_", ""): fed[1]} if fed else processor, resizes=bool(fed))
+    # Older processors list the width first.
+    if fed is None or sorted(fed[1]) == sorted(own[0].shape[-2:]):
+        return replace(opened, inputs=own)
+    resized = replace(own[0], shape=(*own[0].shape[:-2], *fed[1]))
+    return replace(opened, inputs=(resized,), assumptions=(*opened.assumptions, PROCESSOR))
 
 
 def _height_and_width(value: Any) -> tuple[int, int] | None:

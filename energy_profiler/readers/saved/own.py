@@ -4,6 +4,7 @@ import inspect
 import sys
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -32,18 +33,36 @@ class OwnCode:
         self._used = False
 
     @cached_property
-    def _names(self) -> dict[str, Any]:
+    def _sources(self) -> list[ModuleType]:
+        """The user's file, then the other files of theirs that it reaches, nearest first."""
         if self.path is None:
-            return {}
+            return []
         try:
-            source = import_source(self.path, self._model_name or None)
+            sources = [import_source(self.path, self._model_name or None)]
         except ProfileError as error:
             raise ProfileError(f"needs its classes, but {error}") from error
-        return {name: value for name, value in vars(source).items() if callable(value)}
+        for source in sources:  # which grows
+            reached = (_home(value) for value in list(vars(source).values()))
+            sources += [one for one in dict.fromkeys(reached) if one and one not in sources and self._is_own(one)]
+        return sources
+
+    @cached_property
+    def _names(self) -> dict[str, Any]:
+        return {name: value for one in reversed(self._sources) for name, value in vars(one).items() if callable(value)}
+
+    def _is_own(self, module: ModuleType | None) -> bool:
+        """Whether it is in or below the folder of the user's file, and is not installed there."""
+        if module is None or self.path is None or module.__name__.partition(".")[0] in sys.stdlib_module_names:
+            return False
+        held = vars(module)
+        place = held.get("__file__") or next(iter(held.get("__path__", ())), None)
+        home = Path(place if isinstance(place, str) else "/").resolve()
+        return home.is_relative_to(self.path.resolve().parent) and _INSTALLED.isdisjoint(home.parts)
 
     def find(self, saved_name: str) -> Any:
         """What the user's file defines or imports under that name, whichever module it was saved from."""
-        exact = (value for value in self._names.values() if _full_name(value) == saved_name)
+        values = (value for source in self._sources for value in vars(source).values() if callable(value))
+        exact = (value for value in values if _full_name(value) == saved_name)
         found = next(exact, None)
         if found is None and not saved_name.startswith(LIBRARIES):
             found = self._names.get(saved_name.rpartition(".")[2])
@@ -66,13 +85,7 @@ class OwnCode:
     def written_by_user(self, name: str) -> Any:
         """Any other class, or a function. One from a library, such as ``os.system``, is never handed out."""
         found = self.find(name)
-        if self.path is None or not (isinstance(found, type) or inspect.isfunction(found)):
-            return None
-        home = Path(getattr(sys.modules.get(found.__module__), "__file__", None) or "/").resolve()
-        installed = (
-            not _INSTALLED.isdisjoint(home.parts) or found.__module__.partition(".")[0] in sys.stdlib_module_names
-        )
-        return found if home.is_relative_to(self.path.resolve().parent) and not installed else None
+        return found if self._is_own(_home(found)) else None
 
     def notes(self, module: nn.Module) -> tuple[str, ...]:
         if not self._used:
@@ -80,6 +93,13 @@ class OwnCode:
         if self._model_name and self._model_name != type(module).__name__:
             return (f"--arch supplied only the classes: the saved model is a {type(module).__name__}.",)
         return ()
+
+
+def _home(value: Any) -> ModuleType | None:
+    """A module itself, or the one that defines a class or a function."""
+    if isinstance(value, ModuleType):
+        return value
+    return sys.modules.get(value.__module__) if isinstance(value, type) or inspect.isfunction(value) else None
 
 
 def _full_name(value: Any) -> str:

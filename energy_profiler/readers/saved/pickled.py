@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from importlib.util import find_spec
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -11,10 +12,11 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.readers.damage import Damaged
 from energy_profiler.readers.opened import OpenedModule
 from energy_profiler.readers.request import Request
-from energy_profiler.readers.saved.checkpoint import Found, find_models, is_ultralytics, stored_tensor
+from energy_profiler.readers.saved.checkpoint import Found, entries, find_models, is_ultralytics, stored_tensor
 from energy_profiler.readers.saved.image_size import with_image_size
 from energy_profiler.readers.saved.inert import NeedsCode, Record, SavedFile, read_saved
 from energy_profiler.readers.saved.left_out import beside_the_model
+from energy_profiler.readers.saved.settings import hyperparameters
 from energy_profiler.readers.saved.state import SMALL_BYTES, open_weights
 from energy_profiler.readers.sniff import Kind
 
@@ -30,14 +32,19 @@ _MOST_SCRIPTS = 100
 def open_pickled(request: Request, kind: Kind) -> OpenedModule:
     saved = read_saved(request.path, kind)
     candidates = find_models(saved) or [_as_module(saved)]
-    found, opened = _open_one(request, saved, candidates)
+    found, opened = _open_one(replace(request, settings=hyperparameters(saved.root)), saved, candidates)
     if found.keys:
         others = ", ".join([one.place for one in candidates if one is not found and one.keys][:6])
         note = f"The model is the checkpoint's {found.place}{f', without its {others}' if others else ''}."
         opened = replace(opened, assumptions=(*opened.assumptions, note))
     if found.module is not saved.root:
         opened = replace(opened, doubts=opened.doubts + beside_the_model(saved, found, candidates))
-    return with_image_size(opened, saved.root)
+    if getattr(opened.module, "example_input_array", None) is not None:
+        return opened
+    sized = with_image_size(opened, saved.root)
+    if sized is opened and found.module and found.module.name.startswith("ultralytics."):
+        return with_image_size(opened, entries(found.module).get("args"))
+    return sized
 
 
 def _as_module(saved: SavedFile) -> Found:
@@ -78,7 +85,9 @@ def _open_module(request: Request, saved: SavedFile, found: Found) -> OpenedModu
     own = OwnCode(request.arch)
     module = _revive_or_load(request, saved, found, own)
     notes = own.notes(module)
-    if is_ultralytics(saved.root) and any(str(weight.dtype) == "torch.float16" for weight in module.parameters()):
+    if is_ultralytics(saved.root, found) and any(
+        str(weight.dtype) == "torch.float16" for weight in module.parameters()
+    ):
         widen_halves(module, keep_values=saved.path.stat().st_size <= SMALL_BYTES)
         notes += ("Ultralytics checkpoints store a float32 model in float16, so it is counted in float32.",)
     return OpenedModule(module, assumptions=notes)
@@ -101,6 +110,8 @@ def _revive_or_load(request: Request, saved: SavedFile, found: Found, own: "OwnC
 def _how_to_supply(request: Request, needed: NeedsCode) -> str:
     if needed.name.startswith("torch.fx."):
         return f"holds an fx.GraphModule, and opening it runs code; {request.if_trusted()}"
+    if needed.name.startswith("ultralytics.") and not find_spec("ultralytics"):
+        return "is an Ultralytics checkpoint, whose layers are in that package; run pip install ultralytics"
     problem = f"needs {needed.name[:200]!r}, which is not among the stock layers that open without running code"
     if not needed.can_be_supplied:
         return f"{problem}; {request.if_trusted()}"

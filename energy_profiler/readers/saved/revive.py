@@ -245,7 +245,9 @@ class _Reviver:
         if not isinstance(record.state, dict) or "_modules" not in record.state:
             _refuse(f"{cls.__name__}.__setstate__")
         self._unfinished.add(id(layer))
-        saved = {name: value for name, value in record.state.items() if name not in _HOOK_STATE}
+        dropped = _HOOK_STATE | vetted.unused_attributes(cls)
+        saved = {name: value for name, value in record.state.items() if name not in dropped}
+
         state = self._attributes(cls, saved)
         _check_tables(cls, state)
         if not self._unfinished.isdisjoint(map(id, state["_modules"].values())):
@@ -274,7 +276,8 @@ class _Reviver:
             # Some layers choose one of their own forward methods when they are built.
             chosen_forward = name == "forward" and inspect.ismethod(value)
             replaces_method = inspect.isroutine(getattr(cls, name, None)) or name == "_compiled_call_impl"
-            if name.startswith("__") or (replaces_method and value is not None and not chosen_forward):
+            is_label = name == "type" and isinstance(value, str)  # as YOLO gives each of its layers
+            if name.startswith("__") or (replaces_method and value is not None and not (chosen_forward or is_label)):
                 _refuse(f"a replacement for {cls.__name__}.{name}")
         return state
 

@@ -6,7 +6,7 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.readers.opened import OpenedModule
 from energy_profiler.readers.request import Request
 from energy_profiler.readers.saved.stored import Weights
-from energy_profiler.readers.source import split_source
+from energy_profiler.readers.source import open_source, split_source
 
 # Weights up to this size are copied when that is simpler; larger ones are only ever mapped.
 SMALL_BYTES = 16 * 2**20
@@ -38,6 +38,8 @@ def _build(request: Request, weights: Weights, arch: str) -> OpenedModule:
 
 
 def _open_module(request: Request, arch: str) -> OpenedModule:
+    if request.settings and (source := split_source(arch)):
+        return open_source(*source, request.settings)
     opened = request.open_model(arch)
     if not isinstance(opened, OpenedModule):
         raise ProfileError(f"{arch!r} is a whole exported model; profile that file instead")

@@ -1,9 +1,12 @@
 """The classes and functions that a saved module may be made of."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from importlib import import_module
+from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
@@ -29,6 +32,8 @@ _LAYER_HOMES = (
     "torchvision.transforms.transforms.",
     "timm.layers.",
     "timm.models.",
+    "ultralytics.nn.modules.",
+    "ultralytics.nn.tasks.",
     "energy_profiler.nn.",
     "energy_profiler.zoo.",
 )
@@ -44,6 +49,8 @@ _HELPERS = frozenset(
         "torchvision.ops.poolers.LevelMapper",
     }
 )
+# What a whole model keeps for training and preprocessing, by its home. No forward pass reads these.
+_UNUSED = {"ultralytics.nn.tasks": ("args", "criterion", "transforms", "pt_path")}
 _NAMESPACES = {"argparse.Namespace": Namespace, "types.SimpleNamespace": SimpleNamespace}
 _ENUMS = frozenset({"timm.layers.format.Format", "torchvision.transforms.functional.InterpolationMode"})
 _HOOKS = (
@@ -83,6 +90,10 @@ def layer_class(name: str) -> type[nn.Module] | None:
     return found if all(f"{base.__module__}.".startswith(_LAYER_HOMES) for base in layers) else None
 
 
+def unused_attributes(cls: type) -> set[str]:
+    return {name for base in cls.__mro__ for name in _UNUSED.get(base.__module__, ())}
+
+
 def helper_class(name: str) -> Any:
     return _look_up(name) if name in _HELPERS else HOOK_CLASSES.get(name) or _NAMESPACES.get(name)
 
@@ -105,7 +116,18 @@ def _look_up(name: str) -> Any:
     package = name.partition(".")[0]
     if package == "energy_profiler":
         import_module("energy_profiler.zoo")
+    elif package == "ultralytics":
+        _import_ultralytics()
     elif package != "torch":
         import_extra(package)
     module, _, attribute = name.rpartition(".")
     return vars(sys.modules[module]).get(attribute) if module in sys.modules else None
+
+
+def _import_ultralytics() -> None:
+    """Left to itself, its import looks up hosts, sets environment variables and may print among the report."""
+    if "ultralytics.nn.tasks" not in sys.modules and find_spec("ultralytics"):
+        from unittest.mock import patch
+
+        with patch.dict(os.environ, YOLO_OFFLINE="true"), redirect_stdout(sys.stderr):
+            import_extra("ultralytics.nn.tasks")

@@ -116,6 +116,6 @@ def _module_classes(source: str) -> list[str]:
         if isinstance(statement, ast.ClassDef):
             bases = [ast.unparse(base).rpartition(".")[2] for base in statement.bases]
             has_forward = any(getattr(member, "name", None) == "forward" for member in statement.body)
-            if has_forward or any(base in ("Module", "Sequential", *found) for base in bases):
+            if has_forward or any(base in ("Module", "LightningModule", "Sequential", *found) for base in bases):
                 found.append(statement.name)
     return found

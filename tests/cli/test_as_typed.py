@@ -1,0 +1,68 @@
+"""Options and files as people type and save them."""
+
+import pytest
+import torch
+from torch import nn
+
+from energy_profiler import ProfileError, profile
+from energy_profiler.common.csv_table import read_table
+from energy_profiler.common.quantities import parse_quantity
+from energy_profiler.hardware import expand_targets, shipped_ids
+from energy_profiler.passes.what_if import combined
+from energy_profiler.report.battery import read_duty
+
+
+def test_spellings():
+    assert expand_targets(["ALL"]) == shipped_ids()
+    typed = ("fp16", "HALF", "torch.float16", "bf16", "FP32", "INT8")
+    assert [combined((), one)[0] for one in typed] == [*["float16"] * 3, "bfloat16", "float32", "int8"]
+    assert [parse_quantity(one, "byte") for one in ("512K", "512k", "2M", "512kB")] == [2**19, 2**19, 2**21, 512_000]
+    assert read_duty("1Wh", "1Hz", "0") == (3600, 1, 0)
+
+
+class Steps(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+
+    def forward(self, x, steps: int = 1, gain=None):
+        x = x.float()
+        for _ in range(steps):
+            x = self.layer(x)
+        return x if gain is None else x * gain
+
+
+@pytest.mark.parametrize(
+    ("inputs", "macs", "mul"),
+    [
+        (["1x4", "3"], 48, 48),
+        (["1x4", "steps=3", "gain=0.5"], 48, 52),
+        (((1, 4), 3), 48, 48),
+        (["1x4", "gain=scalar"], 16, 20),
+        (["steps=2"], 32, 32),
+    ],
+)
+def test_a_number_is_an_input(inputs, macs, mul):
+    totals = profile(Steps(), inputs).totals
+    assert (totals.macs, totals.mul) == (macs, mul)
+
+
+def test_a_dtype_alone_keeps_the_size():
+    assert [(one.shape, one.dtype) for one in profile(Steps(), ":uint8").inputs] == [((1, 4), "uint8")]
+
+
+def test_the_batch_axis_is_suggested(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4)).eval()
+    torch.export.save(torch.export.export(model, (torch.zeros(1, 3, 8, 8),)), tmp_path / "m.pt2")
+    for one in (model, tmp_path / "m.pt2"):
+        with pytest.raises(ProfileError, match=r"add the batch axis: --input 1x3x8x8$"):
+            profile(one, "3x8x8")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "between"), [("cp1252", ";"), ("utf-16", "\t"), ("utf-8-sig", ","), ("utf-8", ",")]
+)
+def test_excels_csv_files(tmp_path, encoding, between):
+    (tmp_path / "runs.csv").write_bytes("Model,Energy (µJ)\r\ncafé’s.pt,3\r\n".replace(",", between).encode(encoding))
+    table = read_table(tmp_path / "runs.csv", ("model", "energy_uj"), (), "")
+    assert [row for _, row in table.rows] == [{"model": "café’s.pt", "energy_uj": "3"}]
