@@ -86,15 +86,15 @@ class IrregularCalls:
         if is_sparse(left) and is_sparse(right):
             # Column k of one meets row k of the other.
             columns, rows = left.to_sparse_coo().coalesce().indices()[1], right.to_sparse_coo().coalesce().indices()[0]
-            entries, each = int(columns.bincount(minlength=depth) @ rows.bincount(minlength=depth)), 1
+            terms = int(columns.bincount(minlength=depth) @ rows.bincount(minlength=depth))
         elif is_sparse(left) or is_sparse(right):
             at = first if is_sparse(left) else second
-            entries, each = values[at].elements, result.numel() * depth // max(given[at].numel(), 1)
+            terms = values[at].elements * result.numel() * depth // max(given[at].numel(), 1)
         else:
-            entries, each = out.elements, depth
+            terms = out.elements * depth
         bias = next((value for at, value in enumerate(values) if at not in (first, second)), None)
         factors = [values[first], values[second]]
-        return sparse.product(self._builder, out, factors[0], factors[1], entries, each, self._indices(factors), bias)
+        return sparse.product(self._builder, out, factors[0], factors[1], terms, self._indices(factors), bias)
 
     def _sample_by_sample(
         self, op: aten.Operator, args: Any, kwargs: Any, given: list[Tensor], result: Tensor, like: list[Value]

@@ -382,7 +382,7 @@ def _describe(func: Any) -> _Call:
         takeover = Recorder._set_data
     elif op.name == private.EXPORT_DATA:
         takeover = Recorder._export_data
-    elif op.name in _QUERIES or op.name.startswith("profiler::"):
+    elif op.name in _QUERIES or op.name.startswith(("profiler::", "prim::")):
         takeover = Recorder._query
     elif op.full_name in CONTROL_FLOW:
         takeover = Recorder._run_control

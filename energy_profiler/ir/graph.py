@@ -80,10 +80,11 @@ class Contract(Struct, frozen=True, gc=False):
     summed_axes: tuple[int, ...] = ()  # of a matrix product's data and of its weight; empty if not known
     has_unknown_width: bool = False  # an operand looks quantised, to levels that the code does not show
     effective: tuple[int, int] | None = None  # on real samples, so many terms in so many had no zero operand
+    sparse_terms: int | None = None  # of a sparse product, whose sums differ in length; ``depth`` is then their mean
 
     @property
     def terms(self) -> int:
-        return self.groups * self.rows * self.cols * self.depth
+        return self.groups * self.rows * self.cols * self.depth if self.sparse_terms is None else self.sparse_terms
 
 
 class Map(Struct, frozen=True, gc=False):

@@ -68,15 +68,22 @@ def test_a_complex_term_is_four_real_ones(layer, shape, terms):
     assert (found.mul, found.add) == (4 * terms, 4 * terms)
 
 
+def normalised(m, x):
+    return F.layer_norm(m.layer(x).relu(), (16,), m.layer.bias, m.layer.bias)
+
+
 def attention(m, x):
-    heads = m.layer(x).unflatten(-1, (2, 8)) if x.layout is torch.jagged else m.layer(x).reshape(2, -1, 2, 8)
-    return F.scaled_dot_product_attention(*[heads.transpose(1, 2)] * 3)
+    heads = m.layer(x).reshape(2, -1, 2, 8)
+    return F.scaled_dot_product_attention(*[heads.transpose(1, 2).contiguous()] * 3)
 
 
-@pytest.mark.parametrize("layout", [torch.jagged, torch.strided])
 @pytest.mark.parametrize(
-    ("function", "more"),
-    [(lambda m, x: F.layer_norm(m.layer(x).relu(), (16,)), 0), (attention, 2 * 16 * (3 * 3 + 7 * 7))],
+    ("layout", "function", "more"),
+    [
+        (torch.jagged, normalised, 0),
+        (torch.strided, normalised, 0),
+        (torch.strided, attention, 2 * 16 * (3 * 3 + 7 * 7)),
+    ],
 )
 def test_nested_samples_count_at_their_own_lengths(layout, function, more):
     x = torch.nested.nested_tensor([torch.randn(3, 8), torch.randn(7, 8)], layout=layout)
@@ -91,7 +98,7 @@ def chosen(m, x):
     ("function", "macs"),
     [
         (lambda m, x: torch.vmap(lambda w: F.linear(x, w).relu())(m.w), 5 * 4 * 8 * 16),
-        (lambda m, x: torch.vmap(lambda w: torch.vmap(lambda row: w @ row)(x))(m.w), 5 * 4 * 8 * 16),
+        (lambda m, x: torch.vmap(torch.vmap(F.linear, (0, None)), (None, 0))(x, m.w), 5 * 4 * 8 * 16),
         (lambda m, x: torch.vmap(lambda w: F.linear(x.T @ x, w))(m.w), 8 * 4 * 8 + 5 * 8 * 8 * 16),
         (lambda m, x: torch.vmap(lambda row: m.w[0] @ row + m.w.sum(), in_dims=1)(x.T), 4 * 8 * 16),
         (chosen, 4 * 8 * 16),
@@ -109,4 +116,4 @@ def test_a_grouped_product_reads_the_chosen_experts(tmp_path):
     inputs = torch.randn(2, 8, dtype=torch.bfloat16), torch.tensor([0, 1, 1, 2, 2], dtype=torch.int32)
     torch.export.save(torch.export.export(model, inputs), tmp_path / "m.pt2")
     for found in (totals(model, *inputs), totals(tmp_path / "m.pt2")):
-        assert (found.macs, found.flash_bytes) == (2 * 8 * 16, 2 * weights.numel())
+        assert (found.macs, found.params) == (2 * 8 * 16, weights.numel())

@@ -339,3 +339,20 @@ def test_damaged_bytes_give_a_report_or_a_refusal(exported, tmp_path):
         (tmp_path / "damaged.pt2").write_bytes(damaged)
         outcomes.add(_reports(tmp_path / "damaged.pt2"))
     assert outcomes == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Upsample(scale_factor=2, mode="bicubic"), (1, 2, 4, 4)),
+        (nn.Upsample(scale_factor=2, mode="trilinear"), (1, 2, 4, 4, 4)),
+        (nn.Unfold(3), (1, 2, 4, 4)),
+    ],
+)
+def test_a_decomposed_file_without_origins(tmp_path, layer, shape):
+    """As PyTorch 2.10 writes it."""
+    program = program_of(path := save(tmp_path / "m.pt2", layer, torch.zeros(shape), core=True))
+    for call in program["graph_module"]["graph"]["nodes"]:
+        call["metadata"].pop("from_node", None)
+    with_program(path, program, tmp_path / "older.pt2")
+    assert ep.profile(tmp_path / "older.pt2").totals == ep.profile(layer, shape).totals

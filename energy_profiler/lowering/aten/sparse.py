@@ -18,9 +18,11 @@ FACTORS = {
 
 
 def product(
-    builder: Builder, out: Value, left: Value, right: Value, entries: int, each: int, indices: Any, bias: Value | None
+    builder: Builder, out: Value, left: Value, right: Value, terms: int, indices: Any, bias: Value | None
 ) -> Value:
-    """Each of ``entries`` takes part in ``each`` terms. A sparse operand's Value is its stored entries."""
+    """A sparse operand's Value is its stored entries."""
     data, weight = (right, left) if left.role < right.role else (left, right)
-    op = Contract("matmul", 1, each, entries, 1, None, 1 if bias else 0)
+    cols = max(out.shape[-1], 1) if len(out.shape) > 1 else 1
+    depth = max(round(terms / max(out.elements, 1)), 1)
+    op = Contract("matmul", 1, out.elements // cols, cols, depth, None, 1 if bias else 0, sparse_terms=terms)
     return builder.emit(op, values_in((data, weight, indices, bias)), out.shape, out.dtype)

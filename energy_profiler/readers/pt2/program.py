@@ -159,6 +159,8 @@ def _checked(graph: Graph) -> Graph:
             counts = astuple(op.work) if isinstance(op, Map | Reduce) else ()
         if not all(type(count) is int and 0 <= count < 2**128 for count in counts):
             raise Damaged(f"a {op.kind} has impossible sizes")
+        if not all(type(amount) is int for pair in getattr(op, "padding", ()) for amount in pair):
+            raise Damaged(f"a {op.kind} has impossible padding")
         if not all(type(value) is Value for value in node.inputs):
             raise Damaged(f"a {op.kind} reads something that is not a tensor")
     return graph

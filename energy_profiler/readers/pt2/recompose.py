@@ -21,6 +21,12 @@ _PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm")
 _VECTOR_PRODUCTS = ("dot", "vdot", "linalg_vecdot", "inner", "mv", "addmv", "matmul", "tensordot", "linear")
 # A call under no_grad or autocast names only that block as its origin, but quotes the line that it ran.
 _QUOTED_CALL = re.compile(r"^ {4}(\w+) = torch\.ops\.aten\.(\w+)\.", re.MULTILINE)
+# PyTorch 2.10 records only the Python function that a step came from, which may not be named as its operator is.
+_FUNCTIONS = {"unfold": "im2col", "fold": "col2im", "logsigmoid": "log_sigmoid"}
+_INTERPOLATIONS = ("interpolate", "upsample", "upsample_nearest", "upsample_bilinear")
+_MODES = {(1, 2): "linear", (2, 4): "bilinear", (3, 8): "trilinear", (2, 16): "bicubic"}  # by axes and taps
+_MODES |= {(axes, 1): "nearest" for axes in (1, 2, 3)}
+_GUARDED_SOFTMAX = ["_softmax", "eq", "logical_not", "any", "logical_not", "full_like", "where"]
 _NONE: Argument = {"as_none": True}
 
 
@@ -62,7 +68,10 @@ def recompose(body: Body) -> list[Call]:
     result: list[Call] = []
     for (_, name), group in groupby(body.nodes, _origin):
         calls = list(group)
-        if len(calls) > 1 and name in _VECTOR_PRODUCTS:
+        name = _interpolation(calls, body) if name in _INTERPOLATIONS else _FUNCTIONS.get(name, name)
+        if name == "multi_head_attention_forward":
+            calls = _without_softmax_guard(calls, reads)
+        elif len(calls) > 1 and name in _VECTOR_PRODUCTS:
             calls = _vector_product(calls, reads)
         elif len(calls) > 1 and name in _ARGUMENTS:
             steps = _Steps(calls, body, reads)
@@ -81,6 +90,25 @@ def _origin(call: Call) -> tuple[str, str]:
         for origin in msgspec.json.decode(call.metadata.from_node, type=list[_Origin]):
             return origin.name, origin.target.removeprefix("aten.").partition(".")[0].removesuffix("_")
     return call.metadata.torch_fn, call.metadata.torch_fn.rpartition(".")[2]
+
+
+def _interpolation(calls: list[Call], body: Body) -> str:
+    """One lookup for each tap tells the mode."""
+    lookups = [call for call in calls if _name(call) in ("index", "_unsafe_index") and call.writes]
+    axes = len(body.tensor_values[lookups[0].writes[0]].sizes) - 2 if lookups else 0
+    return f"upsample_{_MODES.get((axes, len(lookups)), 'unknown')}{axes}d"
+
+
+def _without_softmax_guard(calls: list[Call], reads: Counter[str]) -> list[Call]:
+    """Decomposed attention zeroes the rows that are masked whole, which no device's softmax does."""
+    names = list(map(_name, calls))
+    for at, softmax in enumerate(calls):
+        guarded = calls[at : at + len(_GUARDED_SOFTMAX)]
+        if names[at : at + len(guarded)] == _GUARDED_SOFTMAX and set(softmax.writes) <= set(guarded[-1].reads):
+            alias = _call("alias", [_tensor(softmax.writes[0])], guarded[-1].writes, guarded[-1])
+            if all(reads[name] == 1 for call in guarded[1:-1] for name in call.writes):
+                return [*calls[: at + 1], alias, *calls[at + len(guarded) :]]
+    return calls
 
 
 def _name(call: Call) -> str:
