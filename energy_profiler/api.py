@@ -10,10 +10,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from energy_profiler.common.lock import ONE_AT_A_TIME
-from energy_profiler.cost.price import price
+from energy_profiler.cost.price import price_each
 from energy_profiler.cost.target import Hardware
 from energy_profiler.errors import ProfileError
-from energy_profiler.hardware import is_all, load_hardware
+from energy_profiler.hardware import group_of, load_hardware
 from energy_profiler.ir.traced import Traced
 from energy_profiler.lowering.custom import Rules, UserRule
 from energy_profiler.lowering.named_sizes import Unbounded, giving
@@ -24,7 +24,10 @@ from energy_profiler.readers import open_model
 from energy_profiler.readers.declared import trace_graph
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
 from energy_profiler.report import Report
+from energy_profiler.report.battery import with_battery_life
 from energy_profiler.report.fit import Reserve, parse_reserve
+from energy_profiler.report.limits import Limits
+from energy_profiler.report.shortlist import with_standing
 from energy_profiler.spec import HardwareSpec, Spec
 
 
@@ -42,6 +45,10 @@ def profile(
     size: Mapping[str, int] | None = None,
     prompt: int | None = None,
     generate: int | None = None,
+    battery: str | None = None,
+    rate: str | None = None,
+    sleep: str | None = None,
+    max: Limits = None,
     arch: str | None = None,
     trust: bool = False,
     rules: Mapping[Any, UserRule] | None = None,
@@ -54,7 +61,7 @@ def profile(
         inputs: A shape, a tensor, or a tuple of ``forward``'s arguments. By default, the model's own size.
         kwargs: Keyword arguments of ``forward``.
         hw: The id of a shipped hardware profile, or the path of a TOML file.
-        what_if: ``adder``, ``binary``, ``ternary``, ``shift``, ``separable``: price it as if it were built that way.
+        what_if: ``adder``, ``binary``, ``ternary``, ``shift``, ``separable``, ``width=0.5``: as if built that way.
         dtype: Price it as if converted to ``float16`` or ``int8``.
         bits: Widths such as ``w4a8``, for all layers, or by globs on their names. The last match wins.
         data: Real samples, along the first axis of a file, a tensor, an array or each batch of an iterable.
@@ -62,6 +69,10 @@ def profile(
         size: Sizes and trip counts that the data decides, by the names that the report or the refusal gives them.
         prompt: The tokens that a language model reads.
         generate: The tokens that it then writes. The totals cover the whole request.
+        battery: A capacity such as ``7.4Wh`` or ``CR2032``, whose life the report then gives. It needs ``rate``.
+        rate: How often the model runs, as in ``6/min``.
+        sleep: The draw between inferences, as in ``10uW``. By default, the target's.
+        max: Limits, as in ``{"latency": "20ms"}``, against which the report then gives its ``standing``.
         arch: The architecture of a file that holds only weights, or the Python file with a saved module's classes.
         trust: Allow a file that runs code when it is opened, such as TorchScript.
         rules: Your own counts for a module class or an operator, each a function from a Call to Work.
@@ -70,9 +81,9 @@ def profile(
     Raises:
         ProfileError: With the cause and the remedy, if the model, input or profile cannot be used.
     """
-    if is_all(hw):
-        raise ProfileError("profile gives one report; for every target, use profile_each(model, hw='all')")
-    return profile_spec(replace(Spec(**locals()), hw=[hw]))[0]  # each parameter is a field of Spec
+    if group_of(hw):
+        raise ProfileError(f"profile gives one report; for every target, use profile_each(model, hw={hw!r})")
+    return profile_spec(replace(Spec(**locals()), hw=[hw]).checked())[0]  # each parameter is a field of Spec
 
 
 def profile_each(
@@ -82,8 +93,11 @@ def profile_each(
     hw: Sequence[HardwareSpec] = ("45nm",),
     **options: Any,
 ) -> list[Report]:
-    """Like ``profile``, with its keywords, and one report for each of several targets. The model is recorded once."""
-    return profile_spec(Spec(model, hw, inputs, kwargs=kwargs, **options))
+    """Like ``profile``, with its keywords, and one report for each of several targets. The model is recorded once.
+
+    ``hw`` may name a class, or ``all``. With ``max={"latency": "20ms"}``, each report has a ``standing``.
+    """
+    return profile_spec(Spec(model, hw, inputs, kwargs=kwargs, **options).checked())
 
 
 def profile_spec(spec: Spec, variants: Sequence[Changes] = (), targets: Sequence[Hardware] = ()) -> list[Report]:
@@ -119,7 +133,8 @@ def price_variant(spec: Spec, deployed: Traced, changes: Changes, targets: Seque
     labelled = replace(changed, what_if=changed.what_if + labels)
     is_named = isinstance(spec.model, str | os.PathLike)
     path = Path(os.path.expanduser(spec.model)) if is_named else None  # noqa: PTH111 (pathlib's raises for an unknown user)
-    return [price(labelled, target, parse_reserve(spec.reserve), path) for target in targets]
+    reports = price_each(labelled, targets, parse_reserve(spec.reserve), path)
+    return with_standing(with_battery_life(reports, *spec.duty, must_answer=False), spec.limits, spec.rate)
 
 
 @contextmanager

@@ -14,9 +14,12 @@ from energy_profiler.ir.graph import Tokens
 from energy_profiler.ir.inputs import parse_input
 from energy_profiler.lowering.custom import UserRule
 from energy_profiler.lowering.named_sizes import Sizes, parse_sizes
-from energy_profiler.passes.what_if import Changes, combined, variants
+from energy_profiler.passes.what_if import Changes, combined, is_width, variants
 from energy_profiler.passes.widths import bit_settings
+from energy_profiler.report.battery import with_battery_life
 from energy_profiler.report.fit import Reserve, parse_reserve
+from energy_profiler.report.limits import Limit, Limits, absolute_limits
+from energy_profiler.report.metrics import LIFE
 
 HardwareSpec = str | os.PathLike[str]
 _MOST_TOKENS = 2**24
@@ -44,7 +47,8 @@ class Spec(Struct, frozen=True):
     # fmt: off
     hw: Annotated[Sequence[HardwareSpec] | HardwareSpec, Option(
         "--hw", "ID|FILE.toml", type=list[str],
-        help="Target hardware: a profile's id, your own file, or all. Repeat it for several.  [default: 45nm]",
+        help="Target hardware: a profile's id, your own file, a class such as microcontroller, or all. "
+        "Repeat it for several.  [default: 45nm]",
     )] = ()
     inputs: Annotated[Any, Option(
         "--input", "SHAPE", type=list[str], parse=lambda texts: tuple(map(parse_input, texts)), opens=True, varies=True,
@@ -60,7 +64,7 @@ class Spec(Struct, frozen=True):
     )] = False
     what_if: Annotated[Sequence[str] | str | None, Option(
         "--what-if", "CHANGE", type=list[str], varies=True,
-        help="Price it as if built that way: adder, binary, ternary, shift or separable.",
+        help="Price it as if built that way: adder, binary, ternary, shift, separable or width=0.5.",
     )] = ()
     dtype: Annotated[Sequence[str] | str | None, Option(
         "--dtype", "float16|int8", type=list[str], varies=True, help="Price it as if converted to that dtype.",
@@ -102,7 +106,17 @@ class Spec(Struct, frozen=True):
         "--generate", "M", type=int, varies=True, labels=True,
         help="The tokens that it then writes, with a KV cache.  [default with --prompt: 1]",
     )] = None
+    battery: Annotated[str | None, Option(
+        "--battery", "CAPACITY", help="Give the life of 2000mAh@3.7V, 7.4Wh, CR2032 or 2xAA. Needs --rate.",
+    )] = None
+    rate: Annotated[str | None, Option(
+        "--rate", "RATE", help="How often it runs on a battery: 2Hz, 6/min, or a period such as 10s.",
+    )] = None
+    sleep: Annotated[str | None, Option(
+        "--sleep", "POWER", help="The draw between inferences: 10uW or 3uA@3.3V.  [default: the target's]",
+    )] = None
     # fmt: on
+    max: Limits = None  # for a shortlist. Those of check are a Budget's, since they may be against a baseline.
     kwargs: Mapping[str, Any] | None = None
     rules: Mapping[Any, UserRule] | None = None
     verify: bool = False
@@ -110,6 +124,24 @@ class Spec(Struct, frozen=True):
     @property
     def targets(self) -> list[Any]:
         return expand_targets(_several(self.hw) or ["45nm"])
+
+    @property
+    def duty(self) -> tuple[str | None, str | None, str | None]:
+        return self.battery, self.rate, self.sleep
+
+    @property
+    def limits(self) -> tuple[Limit, ...]:
+        limits = absolute_limits(self.max)
+        if not self.battery and any(limit.metric == LIFE for limit in limits):
+            raise ProfileError(f"{LIFE} needs a battery and a rate; add them, as in --battery CR2032 --rate 6/min")
+        return limits
+
+    def checked(self) -> "Spec":
+        """So that a slip is told before any model is opened."""
+        parse_reserve(self.reserve)
+        with_battery_life([], *self.duty)
+        _ = self.limits, self.tokens
+        return self
 
     @property
     def paths(self) -> list[Any]:
@@ -149,6 +181,13 @@ class Spec(Struct, frozen=True):
         return list(dict.fromkeys([(), *map(combined, _several(self.what_if)), *dtypes, *self._widths]))
 
     @property
+    def lists_variants(self) -> bool:
+        """Whether it gives a width, or several of anything, to choose from."""
+        what_ifs = _several(self.what_if)
+        has_width = any(is_width(name) for text in what_ifs for name in combined(text))
+        return has_width or any(len(each) > 1 for each in (what_ifs, _several(self.dtype), self._widths))
+
+    @property
     def _widths(self) -> list[Changes]:
         """A setting for all layers would undo those before it, so it starts another variant."""
         found: list[Changes] = []
@@ -173,8 +212,7 @@ def parse_spec(given: Mapping[str, Any], **fields: Any) -> Spec:
     """From what a user wrote on the command line or in a config, by each option's key. ``fields`` are taken as is."""
     written = {f: option for f, option in OPTIONS.items() if f not in fields and _is_set(given.get(option.key))}
     spec = Spec(**{field: option.parse(given[option.key]) for field, option in written.items()}, **fields)
-    _ = parse_reserve(spec.reserve), spec.tokens  # a slip is told before any model is opened
-    return spec
+    return spec.checked()
 
 
 def _is_set(value: Any) -> bool:

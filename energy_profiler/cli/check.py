@@ -12,7 +12,7 @@ from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import ModelOptions, OutputOptions
 from energy_profiler.cli.streams import progress, say, say_each, stdout_to_stderr
 from energy_profiler.errors import ProfileError
-from energy_profiler.report.metrics import METRICS
+from energy_profiler.report.metrics import LIMITED
 from energy_profiler.spec import parse_spec
 
 
@@ -23,8 +23,8 @@ class BudgetOptions:
         Option(
             "--max",
             metavar="METRIC=LIMIT",
-            help=f"A limit on any of {', '.join(METRICS)}: "
-            "absolute (150uJ) or against the baseline (+5%). Repeat it for several.",
+            help=f"A limit on any of {', '.join(LIMITED)}: "
+            "absolute (150uJ) or against the baseline (+5%). On battery_life it is a minimum. Repeat it for several.",
         ),
     ] = None
     fit: Annotated[bool, Option("--fit", help="The model must fit the board's flash and RAM.")] = False

@@ -61,6 +61,7 @@ def profile(
       energy-profile net.py:Net --input 1x1x28x28 -o report.json
       energy-profile weights.pth --arch timm:resnet18
       energy-profile kws.tflite --hw all --battery 2000mAh@3.7V --rate 6/min --sleep 10uW
+      energy-profile kws.tflite --hw microcontroller --max latency=20ms
       energy-profile torchvision:resnet50 --top 10
       energy-profile compare zoo:cnnlight zoo:addlight --hw 45nm --hw cc1010
     """
@@ -69,11 +70,11 @@ def profile(
             f"expected one MODEL but got {', '.join(map(repr, [model, *context.args]))}; "
             "for several, start with: energy-profile compare"
         )
-    spec = parse_spec(options, verify=verify)
+    spec = parse_spec(options, verify=verify, max=decisions.limits)
     if (output.format or Path(output.file or "").suffix).lower() not in ("graph", ".graph"):
         _report(Comparison([model], spec, [spec.changes]), output, rows, decisions)
         return
-    if any((vars(rows) | vars(decisions)).values()):
+    if spec.battery or any((vars(rows) | vars(decisions)).values()):
         raise ProfileError("a graph file holds no report; leave out the options that shape one, such as --top")
     destination = Destination(output.file, "json", [model, *spec.paths])
     with stdout_to_stderr():
@@ -103,16 +104,17 @@ def compare(
       energy-profile compare main.json new.pt
       energy-profile compare old.pt new.pt --columns mul,add,size -o table.tex
     """
-    spec = parse_spec(options, verify=verify, arch=None, inputs=None)  # these two are shared out among the models
+    # The architectures and inputs are shared out among the models.
+    spec = parse_spec(options, verify=verify, max=decisions.limits, arch=None, inputs=None)
     if any(re.search(r"[*?]", model) for model in models):
         from energy_profiler.jobs.sweep.candidates import matches
 
         models = [name for model in models for name in matches(model, Path())]
     own = options.get("arch", ()), options.get("input", ())
     if table != TableOptions():
-        if verify or rows != RowOptions() or decisions != DecisionOptions():
+        if verify or spec.battery or rows != RowOptions() or decisions != DecisionOptions():
             raise ProfileError(
-                "a table for a paper has only totals; leave out --depth, --top, --battery, --link and --verify"
+                "a table for a paper has only totals; leave out --depth, --top, --battery, --max, --link and --verify"
             )
         return _table(Comparison(models, spec, spec.rows, *own), output, table)
     comparison = Comparison(models, spec, spec.variants, *own)

@@ -12,12 +12,11 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.render.formats import FORMATS
 from energy_profiler.render.views.table_layout import COLUMNS
 from energy_profiler.report import Report
-from energy_profiler.report.battery import read_duty, with_battery_life
 from energy_profiler.report.link import read_link, with_sending
 from energy_profiler.spec import OPTIONS
 
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
-_MODEL, _TABLE, _DECISIONS = "Model and target", "Table for a paper (any of these gives one)", "Battery and radio"
+_MODEL, _TABLE, _DECISIONS = "Model and target", "Table for a paper (any of these gives one)", "Limits and radio"
 
 Verify = Annotated[
     bool, Option("--verify", help="Recount with fvcore, which runs the model, and explain each difference.")
@@ -105,33 +104,15 @@ class RowOptions:
 
 @dataclass(frozen=True)
 class DecisionOptions:
-    """What a cost means for a battery or a radio."""
+    """What a cost means against limits, or beside a radio."""
 
-    battery: Annotated[
-        str | None,
+    limits: Annotated[
+        list[str] | None,
         Option(
-            "--battery",
-            metavar="CAPACITY",
+            "--max",
+            metavar="METRIC=LIMIT",
             rich_help_panel=_DECISIONS,
-            help="Give the life of 2000mAh@3.7V or 7.4Wh. Needs --rate.",
-        ),
-    ] = None
-    rate: Annotated[
-        str | None,
-        Option(
-            "--rate",
-            metavar="RATE",
-            rich_help_panel=_DECISIONS,
-            help="How often it runs: 2Hz, 6/min, or a period such as 10s.",
-        ),
-    ] = None
-    sleep: Annotated[
-        str | None,
-        Option(
-            "--sleep",
-            metavar="POWER",
-            rich_help_panel=_DECISIONS,
-            help="The draw between inferences: 10uW or 3uA@3.3V.  [default: the target's]",
+            help="Shortlist the targets that meet latency=20ms, ram=256KiB, battery_life=1year or any limit of check.",
         ),
     ] = None
     link: Annotated[
@@ -155,10 +136,6 @@ class DecisionOptions:
 
     def __post_init__(self) -> None:
         """Mistakes are found here, before any model is opened."""
-        if self.battery is not None and self.rate is not None:
-            read_duty(self.battery, self.rate, self.sleep)
-        elif (self.battery, self.rate, self.sleep) != (None, None, None):
-            raise ProfileError("a battery life needs both --battery and --rate, as in --battery 7.4Wh --rate 6/min")
         if self.link is not None:
             read_link(self.link, self.payload)
         elif self.payload is not None:
@@ -167,8 +144,6 @@ class DecisionOptions:
     def answer(self, reports: list[Report]) -> list[Report]:
         if self.link:
             reports = [with_sending(report, self.link, self.payload) for report in reports]
-        if self.battery and self.rate:
-            reports = with_battery_life(reports, self.battery, self.rate, self.sleep)
         return reports
 
 

@@ -23,6 +23,15 @@ def sweep(
         str | None,
         Option("--accuracy", metavar="FILE.csv", help="Columns model and accuracy, and optionally input and what_if."),
     ] = None,
+    limits: Annotated[
+        list[str] | None,
+        Option(
+            "--max",
+            metavar="METRIC=LIMIT",
+            help="Find the largest variants within latency=20ms, ram=256KiB or any limit of check. "
+            "One model with no variants listed is tried at several widths, input sizes and bits.",
+        ),
+    ] = None,
     rank: Annotated[
         str | None,
         Option(
@@ -47,6 +56,7 @@ def sweep(
     Examples:
       energy-profile sweep "zoo:*" --what-if separable --hw 45nm --hw rpi4
       energy-profile sweep "torchvision:mobilenet*" --input 1x3x96x96 --input 1x3x224x224
+      energy-profile sweep kws.tflite --hw stm32l4r5 --max latency=20ms
       energy-profile sweep "runs/*.onnx" --accuracy top1.csv -o sweep.html
       energy-profile sweep models.txt --scheduler tcp://HOST:8786 -o sweep.csv
     """
@@ -56,7 +66,7 @@ def sweep(
     from energy_profiler.render.views import sweep_layout
 
     names = [name for name, _ in candidates(models)[0]]
-    spec = parse_spec(options, inputs=options.get("input"))  # as alternatives, which the sweep reads itself
+    spec = parse_spec(options, max=limits, inputs=options.get("input"))  # the sweep reads them as alternatives
     sources = filter(None, [*models, *names, *spec.paths, accuracy])
     destination = Destination(output.file, output.format, sources)
     plan = make_plan(spec, keeps_reports=destination.format == "json")
@@ -75,7 +85,7 @@ def sweep(
     destination.show(sweep_layout.subject(rows, interrupted))
     if destination.format != "table" or not destination.is_stdout:
         say_each(sweep_layout.cautions(rows, interrupted), "warning: ")
-        if len(plan.variants) > 1:
+        if any(row["what_if"] for row in rows) or len(plan.variants) > 1:
             say(sweep_layout.NOT_PREDICTED)
     if interrupted:
         raise stopped

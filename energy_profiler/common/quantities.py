@@ -38,6 +38,12 @@ _KINDS = {
         _PHYSICAL,
         {"s sec second": 1, "min minute": 60, "h hr hour": 3600, "d day": 86_400, "week": 604_800},
     ),
+    "duration": _Kind(
+        "a length of time, such as 30days or 1year",
+        (),
+        {"s sec second": 1, "min minute": 60, "h hr hour": 3600, "d day": 86_400, "w wk week": 604_800}
+        | {"mo month": 2_629_800, "y yr year": 31_557_600},
+    ),
     "byte": _Kind("a size, such as 512KiB", _DIGITAL, {"B byte": 1, "bit": 1 / 8}),
     "count": _Kind("a count, such as 30M", _DIGITAL, {"MAC mac param op count": 1}),
     "watt": _Kind("a power, such as 10uW", _PHYSICAL, {"W watt": 1}, "joule"),

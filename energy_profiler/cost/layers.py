@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import asdict, astuple, replace
 
+from energy_profiler.common.shared import shared
 from energy_profiler.cost.cores import kernel_library
 from energy_profiler.cost.lifetimes import lifetimes
 from energy_profiler.cost.planner import Plan
@@ -68,6 +69,7 @@ def layer_costs(
     return layers, _totals(layers, idle, plan.peak_bytes)
 
 
+@shared
 def _rows(graph: Graph, program: Program) -> dict[str, LayerInfo]:
     """The interpreter also runs what is free in a Graph, such as a reshape, so that gets a row where it runs.
 

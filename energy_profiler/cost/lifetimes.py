@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from energy_profiler.common.shared import shared
 from energy_profiler.ir.graph import Graph, Value
 from energy_profiler.passes.fuse import Kernel
 
@@ -17,6 +18,7 @@ class Lifetime(Struct, frozen=True, gc=False):
     last_used: int
 
 
+@shared
 def lifetimes(graph: Graph, kernels: Sequence[Kernel]) -> list[Lifetime]:
     last_read = {value.base or value: step for step, kernel in enumerate(kernels) for value in kernel.reads}
     last_read |= dict.fromkeys((value.storage for value in graph.outputs), len(kernels))

@@ -1,11 +1,12 @@
 """From a Graph and a hardware profile to a Report."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from energy_profiler.common.shared import shared, sharing
 from energy_profiler.cost import confidence, generation, revisions
 from energy_profiler.cost.capacity import capacity_for
 from energy_profiler.cost.cores import kernel_library
@@ -34,6 +35,11 @@ _SPIKES = (
 _SPIKES_ON_BOARD = "The target's kernels skip no zeros, so latency and energy take a layer fed by spikes in full."
 
 
+def price_each(traced: Traced, targets: Iterable[Hardware], reserve: Sizes, path: Path | None) -> list[Report]:
+    with sharing():
+        return [price(traced, target, reserve, path) for target in targets]
+
+
 def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Path | None = None) -> Report:
     """``traced`` holds deployed graphs. ``path`` is the model's file, for a target that compiles it."""
     split = None
@@ -53,7 +59,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
     notes: list[str] = []
     built, unsupported = None, []
     if program:
-        built, unsupported = firmware.firmware(program), firmware.unsupported(program, graph, has_npu=bool(split))
+        built, unsupported = firmware.firmware(program), firmware.unsupported(program, graph, bool(split))
         notes += firmware.notes(program, kernel_library(hardware))
     uncounted: Counter[tuple[str, str]] = Counter()
     for node in graph.nodes:
@@ -86,6 +92,8 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
         sleep_power_w=hardware.sleep_w,
         covers_device=hardware.model.covers_device,
         hardware=hardware.id,
+        hardware_class=hardware.group,
+        beyond_measured=_beyond_measured(totals.terms, hardware),
         hardware_name=f"{hardware.name}, {hardware.runtime}" if hardware.runtime else hardware.name,
         hardware_digest=hardware.digest,
         low_bit_digest=hardware.low_bit_digest if is_low_bit else "",
@@ -108,7 +116,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
             for other in (on_hardware(other, hardware)[1] for other in traced.other_sizes)
         ],
         uncounted=[Uncounted(op, layer, calls) for (op, layer), calls in uncounted.items()],
-        unsupported=unsupported,
+        unsupported=list(unsupported),
         firmware=built,
         assumptions=[*graph.assumptions, *hardware.assumptions, *hardware.model.notes(kernels), *notes],
         sources=hardware.sources,
@@ -120,6 +128,13 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
     if totals.adder_terms:
         report = report.with_cautions(confidence.adder_cautions(hardware))
     return confidence.with_estimates(report, hardware, kernels, program.operators if program else ())
+
+
+def _beyond_measured(terms: int, hardware: Hardware) -> float:
+    if not hardware.accuracy:
+        return 1.0
+    (least, most), terms = hardware.accuracy.macs, max(terms, 1)
+    return max(least / terms, terms / max(most, 1), 1.0)
 
 
 def _converted(graph: Graph, hardware: Hardware) -> Program | None:
@@ -138,17 +153,20 @@ def _conversion_doubts(traced: Traced, hardware: Hardware) -> Iterator[Doubt]:
         )
 
 
+@shared
+def _busiest(graph: Graph, dtypes: frozenset[str]) -> str:
+    operations: Counter[str] = Counter()
+    for node in graph.nodes:
+        unit, times = count.unit_work(node)
+        operations[count.arithmetic_dtype(count.operands(node))] += operations_in(unit) * times
+    return max(sorted(dtypes), key=lambda dtype: operations[dtype])
+
+
 def on_hardware(graph: Graph, hardware: Hardware, as_it_stands: bool = False) -> tuple[str, Graph]:
     """The dtype of most of the model's work, and the model as the hardware and its runtime would hold it."""
     if hardware.activations.folds_padding:
         graph = fold_padding(graph)
     held = network_dtypes(graph)
-    model_dtype = next(iter(held), hardware.dtype)
-    if len(held) > 1:
-        operations: Counter[str] = Counter()
-        for node in graph.nodes:
-            unit, times = count.unit_work(node)
-            operations[count.arithmetic_dtype(count.operands(node))] += operations_in(unit) * times
-        model_dtype = max(sorted(held), key=lambda dtype: operations[dtype])
-    lacking = {dtype for dtype in held if not (as_it_stands or hardware.supports(dtype))}
+    model_dtype = _busiest(graph, held) if len(held) > 1 else next(iter(held), hardware.dtype)
+    lacking = frozenset(dtype for dtype in held if not (as_it_stands or hardware.supports(dtype)))
     return str(model_dtype), convert(with_terms_kept(graph), lacking, hardware.dtype) if lacking else graph

@@ -14,6 +14,7 @@ from energy_profiler.ir.work import Work
 from energy_profiler.passes.fuse import Kernel
 
 PROFILE_DTYPES = ("float64", "float32", "float16", "bfloat16", "int32", "int16", "int8")
+SILICON = "silicon"  # the class of a profile that prices operations, and no device
 
 
 class Whole(Struct, frozen=True, gc=False):
@@ -115,6 +116,15 @@ class Hardware(Struct, frozen=True):
     @property
     def clock_mhz(self) -> float | None:
         return next((figure.value for figure in self.figures if figure.key == "clock.frequency_mhz"), None)
+
+    @property
+    def group(self) -> str:
+        """Its class, which a profile need not state."""
+        if self.device_class:
+            return self.device_class
+        if not self.model.covers_device:
+            return SILICON
+        return "npu" if "npu" in self.model.tables else "microcontroller"
 
     @property
     def is_unmeasured(self) -> bool:

@@ -1,9 +1,10 @@
 """The bytes that each fused operator moves, and needs in flash."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
+from energy_profiler.common.shared import shared
 from energy_profiler.ir.graph import ACTIVATION, BLANK, Contract, Value
 from energy_profiler.passes.fuse import Kernel
 
@@ -16,9 +17,11 @@ class Traffic(Struct, frozen=True, gc=False):
     flash: int  # the constants that no earlier operator reads
 
 
-def traffic_of(kernels: Sequence[Kernel]) -> Iterator[Traffic]:
+@shared
+def traffic_of(kernels: Sequence[Kernel]) -> list[Traffic]:
     """The least that is possible: each operator reads its inputs and weights once, and writes its output once."""
     stored: set[int] = set()
+    found = []
     for kernel in kernels:
         read, activations = _accesses(kernel)
         weights = flash = 0
@@ -31,7 +34,8 @@ def traffic_of(kernels: Sequence[Kernel]) -> Iterator[Traffic]:
                 if (identity := storage.identity) not in stored:
                     stored.add(identity)
                     flash += size if elements == storage.elements else storage.size_bytes
-        yield Traffic(activations, weights, flash)
+        found.append(Traffic(activations, weights, flash))
+    return found
 
 
 def _accesses(kernel: Kernel) -> tuple[dict[Value, int], int]:

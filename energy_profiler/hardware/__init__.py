@@ -10,10 +10,11 @@ from typing import Any
 
 from energy_profiler.common.text_files import read_toml
 from energy_profiler.common.toml_table import Table
-from energy_profiler.cost.target import Hardware
+from energy_profiler.cost.target import SILICON, Hardware
 from energy_profiler.errors import ProfileError, one_line, suggest
-from energy_profiler.hardware.build import SCHEMA, build
+from energy_profiler.hardware.build import DEVICE_CLASSES, SCHEMA, build
 from energy_profiler.hardware.like import merged
+from energy_profiler.hardware.search import similar
 
 try:
     _SHIPPED = Path(str(resources.files("energy_profiler.hardware_profiles")))
@@ -22,6 +23,8 @@ except ModuleNotFoundError:  # Python was started in a clone, whose source comes
 
 
 _COMPILED = _SHIPPED / "ethos_u"
+CLASSES = (*DEVICE_CLASSES, SILICON)
+_CLASS_NAMES = {name: name for name in CLASSES} | {"mcu": "microcontroller"}
 
 
 @cache
@@ -46,12 +49,17 @@ def _shipped_path(hardware_id: str) -> Path:
 
 
 def expand_targets(specs: Iterable[Any]) -> list[Any]:
-    """Each target once, with ``all`` standing for every shipped one that takes any model."""
-    return list(dict.fromkeys(one for spec in specs for one in (shipped_ids() if is_all(spec) else [spec])))
+    """Each target once, with ``all`` or a class standing for its shipped ones that take any model."""
+    return list(dict.fromkeys(one for spec in specs for one in (group_of(spec) or [spec])))
 
 
-def is_all(spec: Any) -> bool:
-    return isinstance(spec, str) and spec.strip().lower() == "all"
+def group_of(spec: object) -> list[str]:
+    """The ids that ``all`` or the name of a class stands for. Empty for anything else."""
+    name = spec.strip().lower() if isinstance(spec, str) else ""
+    if name == "all":
+        return shipped_ids()
+    wanted = _CLASS_NAMES.get(name.removesuffix("s"))
+    return [one for one in shipped_ids() if _load_shipped(one).group == wanted] if wanted else []
 
 
 def load_hardware(spec: str | os.PathLike[str]) -> Hardware:
@@ -61,9 +69,14 @@ def load_hardware(spec: str | os.PathLike[str]) -> Hardware:
         if wanted in ids:
             return _load_shipped(wanted)
         if not (wanted.endswith(".toml") or Path(spec).name != spec or os.path.isfile(spec)):  # noqa: PTH113
+            if group := group_of(wanted):
+                raise ProfileError(f"{wanted} is {len(group)} targets; give one here, such as {group[0]}")
+            near = similar(wanted, list(map(_load_shipped, ids)))
+            hint = f"did you mean {' or '.join(filter(None, (', '.join(near[:-1]), *near[-1:])))}? Otherwise "
             raise ProfileError(
-                f"unknown hardware {brief(spec)}; {suggest(wanted, ids)}"
-                "use an id from energy-profile hardware, such as 45nm, 7nm or rpi4, or the path of a .toml profile"
+                f"unknown hardware {brief(spec)}; {hint if near else suggest(wanted, [*ids, *CLASSES])}"
+                "use an id from energy-profile hardware, such as 45nm, 7nm or rpi4, a class such as microcontroller, "
+                "or the path of a .toml profile"
             )
     return _load_file(Path(os.path.expanduser(spec)))  # noqa: PTH111 (pathlib's raises for an unknown user)
 

@@ -2,9 +2,11 @@
 
 from math import prod
 
+from energy_profiler.common.shared import shared
 from energy_profiler.ir.graph import ACTIVATION, Contract, Graph
 
 
+@shared
 def batch_of(graph: Graph) -> int:
     """The first axis of the first input that has several, unless the model runs along that axis.
 

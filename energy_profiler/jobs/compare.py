@@ -17,6 +17,8 @@ from energy_profiler.readers import is_library
 from energy_profiler.render.text import printable
 from energy_profiler.render.views.headline import inputs_text
 from energy_profiler.report import Report
+from energy_profiler.report.battery import with_battery_life
+from energy_profiler.report.shortlist import with_standing
 from energy_profiler.report.stored import is_saved_report, load_reports
 from energy_profiler.spec import Spec
 
@@ -62,6 +64,8 @@ class Comparison:
                 reports += _select(spec.model, self.saved[spec.model], spec.targets)
             else:
                 reports += profile_spec(spec, self.variants, load_apart(spec))
+        # Once more, for saved reports, and to refuse a battery that no target can answer for.
+        reports = with_standing(with_battery_life(reports, *self.spec.duty), self.spec.limits, self.spec.rate)
         # A file's name need not be valid Unicode.
         return [replace(each, model=printable(each.model), hardware=printable(each.hardware)) for each in reports]
 

@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from energy_profiler.common.shared import shared
 from energy_profiler.ir.count import operands
 from energy_profiler.ir.dtypes import FLOATS, QUANTISED, REAL_FLOATS
 from energy_profiler.ir.graph import ACTIVATION, Contract, Graph, Map, Node, Value
@@ -15,6 +16,7 @@ from energy_profiler.ir.graph import ACTIVATION, Contract, Graph, Map, Node, Val
 _NETWORK_DTYPES = REAL_FLOATS | QUANTISED
 
 
+@shared
 def network_dtypes(graph: Graph) -> frozenset[str]:
     """The dtypes that the network computes in. Other integers are indices, and a lone number is part of the code."""
     held = [value.base or value for node in graph.nodes for value in node.inputs]
@@ -41,6 +43,7 @@ def biases_of(node: Node, op: Contract) -> tuple[Value, ...]:
     return node.inputs[len(node.inputs) - op.biases :]
 
 
+@shared
 def convert(graph: Graph, dtypes: Collection[str], target: str) -> Graph:
     """Hold every tensor of ``dtypes`` in ``target``. An integer layer's bias seeds its int32 accumulator.
 
@@ -61,6 +64,7 @@ def convert(graph: Graph, dtypes: Collection[str], target: str) -> Graph:
     return graph.with_dtypes(dtype_of)
 
 
+@shared
 def with_terms_kept(graph: Graph) -> Graph:
     """The graph with each contraction's kind of term settled, so that converting it for a target changes no count."""
     nodes = (

@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
+from energy_profiler.common.shared import shared
 from energy_profiler.ir.graph import ACTIVATION, Graph, Map, Node, Reduce, Value
 
 _LONG_SEARCH = 24
@@ -25,6 +26,7 @@ class Kernel(Struct, frozen=True, gc=False):
     in_place: bool  # whether it can write over an input
 
 
+@shared
 def fuse(graph: Graph) -> list[Kernel]:
     """Each operator takes in the elementwise functions of its output that follow it.
 

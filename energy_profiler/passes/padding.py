@@ -6,10 +6,12 @@ After:  z = conv(x, padding=1)
 
 from msgspec.structs import replace
 
+from energy_profiler.common.shared import shared
 from energy_profiler.ir.graph import Contract, Graph, Move, Node
 from energy_profiler.lowering.shapes import added
 
 
+@shared
 def fold_padding(graph: Graph) -> Graph:
     pads = {node.outputs[0]: node for node in graph.nodes if node.op.kind == "pad"}
     if not pads:

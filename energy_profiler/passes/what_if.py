@@ -1,4 +1,4 @@
-"""A deployed model as it would be with other products, separable convolutions or another dtype.
+"""A deployed model as it would be with other products, separable convolutions, fewer channels or another dtype.
 
 Before: y = conv3x3(x, w)
 After:  y = conv1x1(depthwise3x3(x, w1), w2), if separable
@@ -19,6 +19,7 @@ from energy_profiler.ir.dtypes import DTYPES, FLOATS, REAL_FLOATS
 from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Contract, Graph, Node, Value
 from energy_profiler.ir.inputs import full_dtype
 from energy_profiler.ir.traced import Traced
+from energy_profiler.passes.channels import with_width
 from energy_profiler.passes.dtypes import biases_of, convert
 from energy_profiler.passes.fold import normalised, unfolded
 from energy_profiler.passes.widths import Widths, is_bit_setting, narrowed, resize, weights_of, with_bits
@@ -32,6 +33,7 @@ _PRODUCTS = {
     "ternary": Widths(DTYPES["ternary"]),
     "shift": Widths(DTYPES["shift4"]),  # a sign and eight exponents
 }
+_WIDTH = "width="
 _NORMS = ("affine", "normalise")
 
 
@@ -165,13 +167,26 @@ _CHANGES: dict[str, Callable[[Graph], Graph]] = {
 }
 
 
+def is_width(change: str) -> bool:
+    return bool(re.fullmatch(r"width=[\d.]+", change))
+
+
+def _spelt(name: str) -> str:
+    """``width=.50`` is ``width=0.5``."""
+    if not (found := re.fullmatch(r"width\s*(?:=\s*(.*))?", name)):
+        return name
+    if not re.fullmatch(r"\d{1,2}(\.\d*)?|\.\d+", found[1] or "") or not 0.01 <= float(found[1]) <= 16:
+        raise ProfileError(f"cannot read the what-if {name!r}; give a factor from 0.01 to 16, as in width=0.5")
+    return f"{_WIDTH}{float(found[1]):g}"
+
+
 def combined(what_if: Sequence[str] | str = (), dtypes: Sequence[str] | str | None = ()) -> tuple[str, ...]:
     """All these changes as one, in their order. Each text may join several with + or a comma."""
     if not (what_if or dtypes):
         return ()
     names, kinds = (
         {
-            full_dtype(name)
+            _spelt(full_dtype(name))
             for text in ([given] if isinstance(given, str) else given or ())
             for name in re.split(r"\s*[+,]\s*", text.strip().lower())
         }
@@ -179,8 +194,10 @@ def combined(what_if: Sequence[str] | str = (), dtypes: Sequence[str] | str | No
     )
     if unknown := sorted(kinds - set(TARGET_DTYPES)):
         raise ProfileError(f"cannot convert a model to {unknown[0]!r}; give --dtype one of {', '.join(TARGET_DTYPES)}")
-    if unknown := sorted(names - _CHANGES.keys()):
-        known = ["separable", *_PRODUCTS]
+    if len(widths := list(filter(is_width, names))) > 1:
+        raise ProfileError("a model has one width at a time; give one, or use compare or sweep to see several")
+    if unknown := sorted(names - _CHANGES.keys() - set(widths)):
+        known = ["separable", *_PRODUCTS, f"{_WIDTH}0.5"]
         raise ProfileError(f"unknown what-if {unknown[0]!r}; {suggest(unknown[0], known)}use {', '.join(known)}")
     if len(products := [name for name in _PRODUCTS if name in names]) > 1:
         raise ProfileError(f"a layer cannot be both {' and '.join(products)}; give one, or use compare to see each")
@@ -188,30 +205,37 @@ def combined(what_if: Sequence[str] | str = (), dtypes: Sequence[str] | str | No
         raise ProfileError(
             "a model has one dtype at a time; give one, or repeat --dtype in compare or sweep to see several"
         )
-    return tuple(name for name in _CHANGES if name in names | kinds)
+    return (*widths, *(name for name in _CHANGES if name in names | kinds))
 
 
 def variants(what_if: Sequence[str] = (), dtypes: Sequence[str] = (), bits: Changes = ()) -> list[Changes]:
     """The model as it is, with each change alone, and at each dtype with all the changes that can go together."""
     asked = [combined(one) for one in what_if]
-    others = [name for changes in asked for name in changes if name not in _PRODUCTS]
+    others = [name for changes in asked for name in changes if name not in _PRODUCTS and not is_width(name)]
+    widths = [[name] for changes in asked for name in changes if is_width(name)] or [[]]
     products = [[name] for changes in asked for name in changes if name in _PRODUCTS] or [[]]
     each_dtype = [[dtype] for dtype in dtypes] or [[]]
-    together = [combined(others + product, dtype) + bits for product in products for dtype in each_dtype]
+    together = [
+        combined(others + product + width, dtype) + bits
+        for width in widths
+        for product in products
+        for dtype in each_dtype
+    ]
     return list(dict.fromkeys([(), *asked, *(combined((), dtype) for dtype in dtypes), bits, *together]))
 
 
 def on_top_of(saved: tuple[str, ...], changes: tuple[str, ...]) -> tuple[str, ...]:
-    """A graph file's what-ifs with further changes, whose dtype or kind of product replaces its own."""
+    """A graph file's what-ifs with further changes, whose dtype, width or kind of product replaces its own."""
     replaced = [name for rivals in (TARGET_DTYPES, _PRODUCTS) if set(changes) & set(rivals) for name in rivals]
     both = (name for name in _CHANGES if name in changes or (name in saved and name not in replaced))
-    return (*both, *(name for name in saved + changes if name not in _CHANGES))  # bit settings and labels
+    rest = [name for name in saved + changes if name not in _CHANGES]  # widths, bit settings and labels
+    return (*list(filter(is_width, rest))[-1:], *both, *(name for name in rest if not is_width(name)))
 
 
 def apply(traced: Traced, changes: tuple[str, ...]) -> Traced:
     """``traced`` is unchanged so far: any what-ifs that it names are a graph file's, and are applied too."""
     what_if = on_top_of(traced.what_if, changes)
-    if not (changes := tuple(name for name in what_if if name in _CHANGES or is_bit_setting(name))):
+    if not (changes := tuple(name for name in what_if if name in _CHANGES or is_bit_setting(name) or is_width(name))):
         return traced
     notes = [
         "A what-if changes costs only: accuracy is not predicted, and the model would need retraining or quantising."
@@ -219,7 +243,8 @@ def apply(traced: Traced, changes: tuple[str, ...]) -> Traced:
     traced = replace(traced, program=None)  # it is a design again
     settings = list(filter(is_bit_setting, changes))
     for name in (name for name in changes if name not in settings):
-        before, traced = traced.graph, traced.after(_CHANGES[name])
+        change = _CHANGES.get(name) or partial(with_width, float(name.removeprefix(_WIDTH)))
+        before, traced = traced.graph, traced.after(change)
         if name not in TARGET_DTYPES and traced.graph.nodes == before.nodes:
             notes.append(f"The what-if {name} found no layer to change.")
     if settings:

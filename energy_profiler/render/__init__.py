@@ -72,9 +72,8 @@ def _document(
     blocks: Document = []
     if compare:
         blocks += compare_layout.layout(reports, depth, top, changes) + sources
-    elif len(reports) > boards_layout.MOST_FULL_REPORTS and depth is None and top is None:
-        heading, facts, *rest = boards_layout.layout(reports)
-        blocks += [heading, facts, *chart_layout.of_targets(reports), *rest, *sources]
+    elif boards_layout.suits(reports) and depth is None and top is None:
+        blocks += boards_layout.layout(reports, chart_layout.of_targets(reports) if visual else []) + sources
     else:
         layout = page_layout.layout if visual else report_layout.layout
         for report in reports:

@@ -63,6 +63,7 @@ class Facts(Struct, frozen=True):
 
 class Remark(Struct, frozen=True):
     text: str
+    is_command: bool = False  # to be copied, so it is never wrapped
 
 
 class Notes(Struct, frozen=True):

@@ -141,6 +141,32 @@ class Battery(Struct, frozen=True):
     inference_share: float  # of the battery; sleep takes the rest
 
 
+class Miss(Struct, frozen=True):
+    metric: str
+    value: float
+    limit: float
+    is_fit: bool = False  # the limit is the target's memory, not the user's
+
+    @property
+    def factor(self) -> float:
+        """How many times better it would have to be. A battery's life is the one figure that can be too low."""
+        least, most = sorted((self.value, self.limit))
+        return most / least if least > 0 else float("inf")
+
+
+class Standing(Struct, frozen=True):
+    """How a report stands against limits. ``marginal`` meets them, but might not within its error or its doubts."""
+
+    status: Literal["meets", "marginal", "unknown", "misses"]
+    limits: tuple[str, ...]  # as in latency=20ms
+    misses: tuple[Miss, ...] = ()
+    reasons: tuple[str, ...] = ()  # all else that keeps it from a plain yes
+
+    @property
+    def is_shortlisted(self) -> bool:
+        return self.status in ("meets", "marginal")
+
+
 class Sending(Struct, frozen=True):
     """Sending a payload in place of running the model."""
 
@@ -189,6 +215,8 @@ class Report(Struct, frozen=True, kw_only=True):
     what_if: tuple[str, ...] = ()  # the changes that were made to it
     hardware: str  # the profile's id
     hardware_name: str
+    hardware_class: str = ""
+    beyond_measured: float = 1.0  # how many times larger or smaller it is than any model measured on the target
     hardware_digest: str = ""  # changes when a number that prices a model does
     low_bit_digest: str = ""  # the same for the prices of narrow widths, shifts and XNORs, if the model has any
     rules: int = 0  # how many revisions our rules had been through
@@ -227,6 +255,7 @@ class Report(Struct, frozen=True, kw_only=True):
     covers_device: bool = False  # whether energy is a device's whole draw, not its operations' alone
     battery: Battery | None = None
     sending: Sending | None = None
+    standing: Standing | None = None
     verification: Verification | None = None
 
     @property
@@ -285,13 +314,16 @@ class Report(Struct, frozen=True, kw_only=True):
         baseline: "Report | str | os.PathLike[str] | None" = None,
         fit: bool = False,
         accept: Sequence[str] = (),
+        battery: str | None = None,
+        rate: str | None = None,
+        sleep: str | None = None,
         **limits: Any,
     ) -> None:
         """Raise AssertionError unless ``check`` would pass, as in ``assert_within(energy="150uJ", ram="+5%")``."""
         __tracebackhide__ = True
         from energy_profiler.jobs.check.run import assert_within
 
-        assert_within(self, limits, baseline, fit, accept)
+        assert_within(self, (battery, rate, sleep), limits, baseline, fit, accept)
 
     def __str__(self) -> str:
         from energy_profiler.render import render

@@ -1,5 +1,6 @@
 """How long a battery lasts at a steady rate of inference."""
 
+import re
 import warnings
 from collections.abc import Sequence
 
@@ -12,13 +13,23 @@ from energy_profiler.report import Battery, Report
 from energy_profiler.report.cautions import Caution, Topic
 
 _NOTE = "Battery life leaves out sensors, the radio, wake-up, regulator losses and self-discharge."
+# Assumed: usual ratings at a light load, in mAh, and the mean voltage while they discharge.
+CELLS = {
+    "CR2032": (225, 3.0),
+    "CR2450": (620, 3.0),
+    "CR123A": (1500, 3.0),
+    "AAA": (1000, 1.25),  # alkaline, like AA
+    "AA": (2500, 1.25),
+    "18650": (3000, 3.6),
+}
+_CELL_NOTE = "The battery is assumed to hold"
 
 
 def battery_life(report: Report, capacity: str, rate: str, sleep: str | None = None) -> Battery:
     """The device runs ``rate`` inferences, such as ``6/min``, and sleeps between them.
 
     Args:
-        capacity: As in ``2000mAh@3.7V`` or ``7.4Wh``.
+        capacity: As in ``2000mAh@3.7V``, ``7.4Wh``, ``CR2032`` or ``2xAA``.
         sleep: The draw between inferences, as in ``10uW`` or ``3uA@3.3V``. By default, the profile's.
     """
     battery, cautions = _battery(report, capacity, rate, sleep)
@@ -27,20 +38,28 @@ def battery_life(report: Report, capacity: str, rate: str, sleep: str | None = N
     return battery
 
 
-def with_battery_life(reports: Sequence[Report], capacity: str, rate: str, sleep: str | None) -> list[Report]:
-    """In place of any answer that a saved report holds. One that cannot answer says why, unless none can."""
+def with_battery_life(
+    reports: Sequence[Report], capacity: str | None, rate: str | None, sleep: str | None, must_answer: bool = True
+) -> list[Report]:
+    """In place of any answer that a saved report holds. One that cannot answer says why."""
+    if (capacity, rate, sleep) == (None, None, None):
+        return list(reports)
+    if capacity is None or rate is None:
+        raise ProfileError("a battery life needs both --battery and --rate, as in --battery 7.4Wh --rate 6/min")
+    read_duty(capacity, rate, sleep)
+    cell = [f"{_CELL_NOTE} {held}, as is usual for {capacity} at a light load."] if (held := _cells(capacity)) else []
     answered, failures = [], []
     for report in reports:
-        notes = [text for text in report.assumptions if text != _NOTE]
+        notes = [text for text in report.assumptions if text != _NOTE and not text.startswith(_CELL_NOTE)]
         try:
             battery, cautions = _battery(report, capacity, rate, sleep)
-            report = replace(report, battery=battery, assumptions=[*notes, _NOTE])
+            report = replace(report, battery=battery, assumptions=[*notes, *cell, _NOTE])
         except Unanswerable as error:
             failures.append(error)
             report = replace(report, battery=None, assumptions=notes)
             cautions = [Caution(Topic.NO_BATTERY_LIFE, f"No battery life: {error}.")]
         answered.append(report.with_cautions(cautions, without=(Topic.NO_BATTERY_LIFE, Topic.LOW_SLEEP)))
-    if len(failures) == len(reports):
+    if must_answer and failures and len(failures) == len(reports):
         raise failures[0]
     return answered
 
@@ -75,9 +94,19 @@ def _battery(report: Report, capacity: str, rate: str, sleep: str | None) -> tup
 
 def read_duty(capacity: str, rate: str, sleep: str | None) -> tuple[float, float, float | None]:
     """The three in joules, hertz and watts."""
-    capacity_j = _product(capacity, "joule", "coulomb", "a capacity, such as 2000mAh@3.7V or 7.4Wh")
+    wanted = f"a capacity, such as 2000mAh@3.7V or 7.4Wh, or cells, such as 2xAA ({', '.join(CELLS)})"
+    capacity_j = _product(_cells(capacity) or capacity, "joule", "coulomb", wanted)
     sleep_w = None if sleep is None else _product(sleep, "watt", "ampere", "a sleep power, such as 10uW or 3uA@3.3V")
-    return capacity_j, _rate(rate), sleep_w
+    return capacity_j, read_rate(rate), sleep_w
+
+
+def _cells(text: str) -> str | None:
+    """``2xAA`` as a charge at a voltage."""
+    found = re.fullmatch(r"(?:([1-9]\d{0,2}) ?[X×*] ?)?(\w+)", str(text).strip().upper())
+    if not found or found[2] not in CELLS:
+        return None
+    charge, volts = CELLS[found[2]]
+    return f"{charge}mAh@{volts * int(found[1] or 1):g}V"
 
 
 def _product(text: str, unit: str, per_volt: str, wanted: str) -> float:
@@ -89,7 +118,7 @@ def _product(text: str, unit: str, per_volt: str, wanted: str) -> float:
     return value * parse_quantity(voltage, "volt") if at else value
 
 
-def _rate(text: str) -> float:
+def read_rate(text: str) -> float:
     """``2Hz``, ``6/min``, or the time from one inference to the next."""
     period = try_quantity(str(text), "second")
     rate = 1 / period if period else try_quantity(str(text), "hertz")

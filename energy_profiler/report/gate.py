@@ -10,6 +10,7 @@ from energy_profiler.ir.doubts import Code
 from energy_profiler.ir.inputs import shape_text
 from energy_profiler.ir.work import EFFECTIVE
 from energy_profiler.report import Report, fit
+from energy_profiler.report.cautions import Topic
 from energy_profiler.report.changes import (
     Change,
     figures_from_other_data,
@@ -18,14 +19,14 @@ from energy_profiler.report.changes import (
     revised_figures,
 )
 from energy_profiler.report.limits import Accepted, Budget, Limit
-from energy_profiler.report.metrics import METRICS, ON_TARGET
+from energy_profiler.report.metrics import LIFE, METRICS, ON_TARGET
 from energy_profiler.report.unsupported import unsupported_texts
 
 Status = Literal["within", "over", "unknown"]
 EXIT_STATUS: dict[Status, int] = {"within": 0, "over": 1, "unknown": 2}
 
 _SHOWN_CHANGES = 5
-_ROUNDING = 1 + 1e-12  # a limit typed as the exact figure must not fail on its last bit
+ROUNDING = 1 + 1e-12  # a limit typed as the exact figure must not fail on its last bit
 
 
 class Outcome(Struct, frozen=True):
@@ -61,6 +62,7 @@ class Verdict(Struct, frozen=True):
     inputs: str = ""
     batch: int = 1
     unsupported: Sequence[str] = ()  # why a model that must fit cannot run at all
+    remedy: str = ""  # when over: the command that looks for a variant within the budget
 
     @property
     def status(self) -> Status:
@@ -103,6 +105,14 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
     repriced = ON_TARGET if baseline and have_other_prices(report, baseline) else {}
     resampled = figures_from_other_data(report, baseline) if baseline else set()
     for limit in limits:
+        if limit.metric == LIFE:
+            if report.battery:
+                life = report.battery.life_s
+                short = limit.amount - life if life * ROUNDING < limit.amount else 0
+                outcomes.append(Outcome(LIFE, limit.text, limit.amount, life, None, short, []))
+            else:
+                problems.append(_why_no_life(report))
+            continue
         field = METRICS[limit.metric].field
         if field in EFFECTIVE.values() and not report.data:
             problems.append(f"{limit.metric} is measured on real samples; give them with --data, or data in the config")
@@ -144,6 +154,13 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
         report.batch,
         unsupported=unsupported_texts(report.unsupported) if budget.must_fit else (),
     )
+
+
+def _why_no_life(report: Report) -> str:
+    told = dict(zip(report.caution_topics, report.cautions, strict=False)).get(Topic.NO_BATTERY_LIFE)
+    if told:
+        return told[0].lower() + told[1:].rstrip(".")
+    return f"{LIFE} needs a battery and a rate; give --battery CR2032 --rate 6/min, or battery and rate in the config"
 
 
 def weigh(report: Report, budget: Budget) -> list[Weighed]:
@@ -191,7 +208,7 @@ def _outcome(report: Report, limit: Limit, baseline: Report | None) -> Outcome:
     field = METRICS[limit.metric].field
     value, before = getattr(report.totals, field), getattr(baseline.totals, field) if baseline else None
     most = limit.amount + (limit.share or 0) * (before or 0)
-    if value <= most * _ROUNDING:
+    if value <= most * ROUNDING:
         return Outcome(limit.metric, limit.text, most, value, before, 0, [])
     changes = layer_changes(baseline, report, field)[:_SHOWN_CHANGES]
     room = fit.room_text(report, limit.metric, with_code=True) if limit.text == "fit" else ""

@@ -1,12 +1,16 @@
 """What a budget can limit, and how a limit is written."""
 
 import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct
 
 from energy_profiler.common.quantities import parse_quantity
 from energy_profiler.errors import ProfileError, suggest
-from energy_profiler.report.metrics import METRICS
+from energy_profiler.report.metrics import LIFE, LIMITED
+
+Limits = Mapping[str, Any] | Sequence[str] | str | None
 
 
 class Limit(Struct, frozen=True):
@@ -31,10 +35,10 @@ class Budget(Struct, frozen=True):
     accepted: tuple[Accepted, ...] = ()
 
 
-def metric_name(typed: str) -> str:
+def metric_name(typed: str, known: Collection[str] = LIMITED) -> str:
     name = re.sub(r"[- ]", "_", typed.strip().lower())
-    if name not in METRICS:
-        raise ProfileError(f"unknown metric {typed!r}; {suggest(name, METRICS)}use one of {', '.join(METRICS)}")
+    if (name := LIFE if name in ("life", "battery") else name) not in known:
+        raise ProfileError(f"unknown metric {typed!r}; {suggest(name, known)}use one of {', '.join(known)}")
     return name
 
 
@@ -42,6 +46,8 @@ def parse_limit(metric: str, typed: object) -> Limit:
     """``150uJ`` is absolute. ``+5%``, ``-10%`` and ``+2KiB`` are relative to a baseline."""
     name, text = metric_name(metric), " ".join(str(typed).replace("−", "-").split())
     sign = {"+": 1, "-": -1}.get(text[:1], 0)
+    if name == LIFE and (sign or "%" in text):
+        raise ProfileError(f"cannot read {name}={text}; give the shortest life that will do, as in {LIFE}=1year")
     if "%" in text:
         if not (percent := re.fullmatch(r"[+-] ?(\d{1,9}(?:\.\d*)?|\.\d+) ?%", text)):
             raise ProfileError(
@@ -49,7 +55,7 @@ def parse_limit(metric: str, typed: object) -> Limit:
             )
         return Limit(name, text, share=1 + sign * float(percent[1]) / 100)
     try:
-        amount = parse_quantity(text[abs(sign) :], METRICS[name].unit)
+        amount = parse_quantity(text[abs(sign) :], LIMITED[name].unit)
     except ProfileError as error:
         raise ProfileError(f"the limit on {name}: {error}") from None
     return Limit(name, text, sign * amount, 1) if sign else Limit(name, text, amount)
@@ -59,4 +65,16 @@ def parse_assignment(text: str) -> Limit:
     metric, equals, limit = text.partition("=")
     if not equals:
         raise ProfileError(f"cannot read the limit {text!r}; write it as in energy=150uJ or energy=+5%")
-    return parse_limit(metric.rstrip("< "), limit)
+    return parse_limit(metric.rstrip("> " if "life" in metric.lower() else "< "), limit)
+
+
+def absolute_limits(given: Limits) -> tuple[Limit, ...]:
+    """``latency=20ms``, several of those, or a mapping."""
+    if isinstance(given, Mapping):
+        given = [f"{metric}={limit}" for metric, limit in given.items()]
+    limits = tuple(map(parse_assignment, [given] if isinstance(given, str) else given or ()))
+    if relative := [limit for limit in limits if limit.share is not None]:
+        raise ProfileError(
+            f"{relative[0].metric}={relative[0].text} needs a baseline, which only check has; give an absolute limit"
+        )
+    return limits

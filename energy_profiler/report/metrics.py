@@ -9,6 +9,7 @@ from energy_profiler.ir.work import PRODUCTS, Counts
 _WRITERS: dict[str, Callable[[Any], str]] = {
     "joule": units.joules,
     "second": units.seconds,
+    "duration": units.duration,
     "byte": lambda size: units.byte_size(size and int(size)),
     "count": lambda number: units.count(number and round(number)),
 }
@@ -46,6 +47,8 @@ ON_TARGET = {
     "ram": Metric("peak_ram_bytes", "Peak RAM", "byte"),
 }
 METRICS = ON_TARGET | OF_MODEL
+LIFE = "battery_life"  # its limit is the least that will do
+LIMITED = METRICS | {LIFE: Metric("life_s", "Battery life", "duration")}
 BY_FIELD = {metric.field: metric for metric in METRICS.values()}
 
 

@@ -1,11 +1,13 @@
 """The rows of a sweep that no other row on the same target beats."""
 
 from collections.abc import Sequence
+from operator import ge
 from typing import Any, NamedTuple, get_args
 
 from msgspec.structs import fields
 
 from energy_profiler.ir.doubts import is_whole
+from energy_profiler.ir.work import PRODUCTS
 from energy_profiler.report import Totals
 
 # Each column's name and type. A figure may also be None.
@@ -24,6 +26,10 @@ COLUMNS: dict[str, type] = {
     "batch": int,
     **dict.fromkeys(("uncounted", "cautions", "doubts", "unsupported", "error"), str),
 }
+
+STANDING: dict[str, type] = {"standing": str, "standing_why": str, "shortfall": float}
+# The columns that a battery and limits add.
+ANSWERS: dict[str, type] = {"battery_life_s": float, **STANDING, "largest": bool}
 
 # One model, at one input, with one what-if, on one target. It has the COLUMNS, and may have more for a layout.
 Row = dict[str, Any]
@@ -77,11 +83,35 @@ def _cost(rows: Sequence[Row]) -> str:
     return next(column for column in wanted if column and all(row[column] is not None for row in rows))
 
 
+def columns_of(rows: Sequence[Row]) -> dict[str, type]:
+    return COLUMNS | {name: kind for name, kind in ANSWERS.items() if any(name in row for row in rows)}
+
+
+def is_shortlisted(row: Row) -> bool:
+    return row.get("standing") in ("meets", "marginal")
+
+
+def mark_largest(rows: Sequence[Row]) -> None:
+    """Those that pass, where no other that passes as surely has as many parameters, terms and bits, and more of one."""
+
+    def size(row: Row) -> tuple[float, ...]:
+        terms = sum(row[kind] for kind in PRODUCTS)
+        return row["params"], terms, round(row["bops"] / max(terms, 1)), row["standing"] == "meets"
+
+    for row in rows:
+        row["largest"] = False
+    for contest in contests(rows):
+        passing = [(row, size(row)) for row in contest.rows if is_shortlisted(row)]
+        for row, own in passing:
+            row["largest"] = not any(other != own and all(map(ge, other, own)) for _, other in passing)
+
+
 def mark_fronts(rows: Sequence[Row]) -> None:
-    """Equal rows share a place. A model that is doubted or does not fit is no choice, and beats nothing."""
+    """Equal rows share a place. One that is doubted, misses a limit or does not fit is no choice, and beats none."""
     for contest in contests(rows):
         best, doubted = None, set(map(id, contest.doubted))
         choices = (row for row in contest.entrants if row["fits"] is not False and id(row) not in doubted)
+        choices = (row for row in choices if "standing" not in row or is_shortlisted(row))
         for row in sorted(choices, key=contest.rank):
             rank = contest.rank(row)
             if best is None or rank == best or rank[1] < best[1]:

@@ -295,8 +295,28 @@ def test_what_has_no_rule_is_listed(profile, file, op):
     assert [row["op"] for row in profile(file)["uncounted"]] == [op]
 
 
+def classifier(side, pooled):
+    """A strided convolution, then a pool over all of its result or none, a flatten and a dense layer."""
+    f, half = TFLiteFile(), side // 2
+    x = f.conv(f.input(1, side, side, 3), f.weight(8, 3, 3, 3), f.weight(8), (1, half, half, 8), 2, RELU)
+    if pooled:
+        window = {"FilterHeight": half, "FilterWidth": half, "StrideH": half, "StrideW": half, "Padding": VALID}
+        x = f.op("AVERAGE_POOL_2D", [x], (1, 1, 1, 8), "Pool2D", **window)
+    depth = 8 if pooled else 8 * half**2
+    x = f.op("RESHAPE", [x, f.constant([-1, depth])], (1, depth))
+    f.op("FULLY_CONNECTED", [x, f.weight(4, depth), f.weight(4)], (1, 4), "FullyConnected")
+    return f
+
+
+@pytest.mark.parametrize("side", [16, 64])
+def test_a_file_of_fixed_size_is_priced_as_if_converted_at_another(profile, side):
+    for build in (net, lambda side: classifier(side, pooled=True)):
+        assert profile(build(32), (1, side, side, 3))["totals"] == profile(build(side))["totals"]
+    assert "cannot follow it" in refusal(profile, classifier(32, pooled=False), (1, side, side, 3))
+
+
 def test_sizes_that_cannot_be_settled_are_refused(profile):
-    assert "fixes its input" in refusal(profile, net(), (1, 64, 64, 3))
+    assert "fixes its input" in refusal(profile, net(), (1, 32, 32, 4))
     assert "rejects" in refusal(profile, net(-1), (1, 2, 2, 3))
     assert "only known as it runs" in refusal(profile, unknown("HASHTABLE_FIND", (-1, 8)), (2, 8))
     assert "only known as it runs" in refusal(profile, unknown("HASHTABLE_FIND", (-1, -1)))

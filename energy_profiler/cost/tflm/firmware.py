@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from energy_profiler.common.shared import shared
 from energy_profiler.cost.tflm import kernels
 from energy_profiler.cost.tflm.arena import resource_variables
 from energy_profiler.cost.tflm.limits import breach
@@ -14,11 +15,13 @@ from energy_profiler.ir.program import CUSTOM, VELA, Program
 from energy_profiler.report import Firmware, Unsupported
 
 
+@shared
 def firmware(program: Program) -> Firmware:
     names = {op.name for op in program.all_operators()}
     return Firmware(kernels.code_bytes(names), kernels.methods(names), len(resource_variables(program)))
 
 
+@shared
 def unsupported(program: Program, graph: Graph, has_npu: bool = False) -> list[Unsupported]:
     """An adder layer is planned as the convolution that it resembles, but no kernel computes it."""
     adders = (node.layer for node in graph.nodes if program.is_derived and count.unit_work(node)[0].adder_terms)
@@ -32,7 +35,12 @@ def unsupported(program: Program, graph: Graph, has_npu: bool = False) -> list[U
     return list(dict.fromkeys(found))
 
 
-def notes(program: Program, library: str) -> Iterator[str]:
+@shared
+def notes(program: Program, library: str) -> list[str]:
+    return list(_notes(program, library))
+
+
+def _notes(program: Program, library: str) -> Iterator[str]:
     if program.is_derived:
         yield (
             "The arena, flash and operators are those of the file that the TFLite converter is likely to write, with "

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from energy_profiler.common.shared import shared
 from energy_profiler.cost.tflm.convert import Converter, channels_last
 from energy_profiler.ir.graph import ACTIVATION, Contract, Graph, Map, Move, Node, Padding, Reduce, Shape, Value
 from energy_profiler.ir.program import CUSTOM, Program, Tensor
@@ -61,6 +62,7 @@ _LSTM_GATES = 4
 _GRU_GATES = 3
 
 
+@shared
 def converted(graph: Graph) -> Program:
     converter = Converter(graph)
     for node in graph.nodes:

@@ -12,8 +12,10 @@ from energy_profiler.api import profile_spec
 from energy_profiler.errors import ProfileError, explain
 from energy_profiler.jobs.check.baselines import find_baseline, locked, with_reports
 from energy_profiler.jobs.check.config import Job
+from energy_profiler.jobs.check.remedy import sweep_command
 from energy_profiler.render.views.check_layout import verdict_text
 from energy_profiler.report import Report
+from energy_profiler.report.battery import with_battery_life
 from energy_profiler.report.gate import Verdict, doubts_in_baseline, judge, matches_nothing, weigh
 from energy_profiler.report.limits import Accepted, Budget, parse_limit
 from energy_profiler.report.stored import is_saved_report, load_reports
@@ -53,9 +55,12 @@ def verdicts(
             targets = ", ".join(Path(target).stem for target in job.budgets)
             judged.append(_Judged(Verdict(job.name, targets, problems=[reports]), Budget(), None))
             continue
-        for report, budget in zip(reports, job.budgets.values(), strict=True):
+        for report, (target, budget) in zip(reports, job.budgets.items(), strict=True):
             baseline = _baseline(job, report, stored)
-            judged.append(_Judged(judge(report, budget, baseline, budget_required), budget, baseline))
+            verdict = judge(report, budget, baseline, budget_required)
+            if any(outcome.excess for outcome in verdict.outcomes):
+                verdict = replace(verdict, remedy=sweep_command(job.spec, target, verdict.outcomes))
+            judged.append(_Judged(verdict, budget, baseline))
     unseen = [*unchecked, *(job for job, reports in results if isinstance(reports, str))]
     return _with_idle_names(judged, (a for job in unseen for budget in job.budgets.values() for a in budget.accepted))
 
@@ -109,12 +114,14 @@ def write_baselines(results: Sequence[tuple[Job, Profiled]], writer: Writer, onl
 
 def assert_within(
     report: Report,
+    duty: tuple[str | None, str | None, str | None],
     limits: Mapping[str, Any],
     baseline: Report | str | os.PathLike[str] | None,
     fit: bool,
     accept: Sequence[str],
 ) -> None:
     __tracebackhide__ = True
+    (report,) = with_battery_life([report], *duty)
     parsed = [
         parse_limit(metric, text)
         for metric, given in limits.items()

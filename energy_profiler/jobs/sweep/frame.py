@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from energy_profiler.errors import ProfileError
+from energy_profiler.report.limits import Limits
 from energy_profiler.spec import HardwareSpec, Spec
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ def sweep(
     dtype: Sequence[str] | str = (),
     accuracy: Any = None,
     rank: str | None = None,
+    max: Limits = None,
     executor: Any = None,
     workers: int | None = None,
     **options: Any,
@@ -30,11 +32,12 @@ def sweep(
     Args:
         models: Names, globs, modules, factories or ``(name, model)`` pairs, in any iterable or by name in a mapping.
         inputs: A list of alternatives, each as ``profile`` takes it. By default, each model's own size.
-        hw: Hardware profiles, by id or path, or ``all``.
+        hw: Hardware profiles, by id or path, or a class, or ``all``.
         what_if: Each is tried alone, then all together, beside the unchanged model.
         dtype: Likewise, ``float16`` or ``int8``.
         accuracy: A CSV file, or a mapping from ``model``, ``(model, input)`` or ``(model, input, what_if)``.
         rank: The cost on which rows compete, such as ``compute_energy``. By default, total energy.
+        max: Limits, as in ``{"latency": "20ms"}``. One model with no variants listed is tried narrower and smaller.
         executor: Any ``concurrent.futures.Executor``, a Dask ``Client``, or the address of a Dask scheduler.
         workers: How many processes to use, with 0 for none; or how many the executor has.
         options: Other keywords of ``profile``, such as ``arch`` and ``trust``, for every model.
@@ -43,16 +46,17 @@ def sweep(
 
     from energy_profiler.jobs.sweep.run import make_plan, run_sweep
     from energy_profiler.render.views.sweep_layout import cautions
-    from energy_profiler.report.pareto import COLUMNS
+    from energy_profiler.report.pareto import columns_of
 
-    plan = make_plan(Spec(None, hw, inputs, what_if=what_if, dtype=dtype, **options))
+    plan = make_plan(Spec(None, hw, inputs, what_if=what_if, dtype=dtype, max=max, **options).checked())
     rows, interrupted = run_sweep(models, plan, accuracy, executor, workers, rank)
     if interrupted:
         warnings.warn("the sweep was interrupted; these are the rows that had finished", stacklevel=2)
     # Typed from the start, or one failure would turn exact counts into floats.
-    dtypes: dict[str, Any] = {key: {int: "Int64", bool: "boolean"}.get(kind, kind) for key, kind in COLUMNS.items()}
+    columns = columns_of(rows)
+    dtypes: dict[str, Any] = {key: {int: "Int64", bool: "boolean"}.get(kind, kind) for key, kind in columns.items()}
     dtypes["pareto"] = bool
-    frame = pandas.DataFrame({key: pandas.Series([row[key] for row in rows], dtype=dtypes[key]) for key in COLUMNS})
+    frame = pandas.DataFrame({key: pandas.Series([row.get(key) for row in rows], dtype=dtypes[key]) for key in columns})
     frame.attrs = {"interrupted": interrupted, "cautions": cautions(rows, interrupted)}
     frame.attrs["rank"] = rows[0]["rank"] if rows else None
     return frame

@@ -18,14 +18,16 @@ from energy_profiler.jobs.sweep.schedule import schedule
 from energy_profiler.jobs.sweep.task import Finished, Plan, Task, reason
 from energy_profiler.report.limits import metric_name
 from energy_profiler.report.metrics import METRICS
-from energy_profiler.report.pareto import Row, mark_fronts
+from energy_profiler.report.pareto import Row, mark_fronts, mark_largest
 from energy_profiler.spec import Spec
 
 
 def make_plan(spec: Spec, keeps_reports: bool = False) -> Plan:
     """The spec's inputs are alternatives. Its targets are loaded here, so that no worker needs their files."""
     crossed = sizes(spec.inputs), spec.variants, load_apart(spec)
-    return Plan(replace(spec, inputs=None, hw=(), what_if=(), dtype=()), *crossed, str(Path.cwd()), keeps_reports)
+    ladder = spec.changes if spec.limits and len(crossed[0]) == 1 and not spec.lists_variants else None
+    bare = replace(spec, inputs=None, hw=(), what_if=(), dtype=())
+    return Plan(bare, *crossed, str(Path.cwd()), keeps_reports, ladder)
 
 
 def run_sweep(
@@ -34,9 +36,11 @@ def run_sweep(
     """The rows, and whether Ctrl-C cut them short."""
     if workers is not None and workers < 0:
         raise ProfileError(f"workers is {workers}; give 0 to stay in this process, or more")
-    cost = None if rank is None else METRICS[metric_name(rank)].field
+    cost = None if rank is None else METRICS[metric_name(rank, METRICS)].field
     accuracies = Accuracies(accuracy, len(plan.sizes) > 1)
     named, total = candidates(models)
+    if total != 1:  # the models are then the variants
+        plan = replace(plan, ladder=None)
     if isinstance(named, list):
         accuracies.check_names([name for name, _ in named])
     finished: list[Finished] = []
@@ -51,8 +55,10 @@ def run_sweep(
         interrupted = True
     rows = [row for _, rows in sorted(finished, key=lambda each: each[0]) for row in rows]
     for row in rows:
-        row.update(accuracy=accuracies.of(row), rank=cost)
+        row.update(accuracy=None if row.get("is_rung") else accuracies.of(row), rank=cost)
     mark_fronts(rows)
+    if plan.spec.limits:
+        mark_largest(rows)
     return rows, interrupted
 
 

@@ -15,6 +15,8 @@ from energy_profiler.api import price_variant, trace
 from energy_profiler.cost.target import Hardware
 from energy_profiler.errors import ProfileError, explain, first_line
 from energy_profiler.ir.inputs import as_inputs
+from energy_profiler.ir.traced import Traced
+from energy_profiler.jobs.sweep import ladder
 from energy_profiler.passes.what_if import Changes
 from energy_profiler.render.views import headline
 from energy_profiler.render.views.records import blank_row, report_row
@@ -33,6 +35,7 @@ class Plan(Struct, frozen=True):
     targets: list[Hardware]
     folder: str  # where relative paths start
     keeps_reports: bool = False  # each row then holds its whole report, as JSON
+    ladder: Changes | None = None  # if set, the default variants are tried, each on top of these changes
 
 
 class Task(Struct, frozen=True):
@@ -66,12 +69,26 @@ class Task(Struct, frozen=True):
         except Exception as error:
             yield from self._failures(size, plan.variants, explain(error))
             return
-        for changes in plan.variants:
+        if plan.ladder is None:
+            yield from self._priced(spec, traced, plan.variants)
+            return
+        variants = ladder.variants(plan.ladder, traced)
+        rows = list(self._priced(spec, traced, variants))
+        for inputs in ladder.smaller_inputs(traced.inputs):
             try:
-                for report in price_variant(spec, traced, changes, plan.targets):
-                    yield report_row(report) | {"report": plan.keeps_reports and msgspec.json.encode(report)}
+                smaller = replace(trace(replace(spec, inputs=inputs)), name=self.name)
+                rows += self._priced(spec, smaller, variants)
+            except ProfileError as error:
+                rows += self._failures(inputs, variants[:1], str(error))
+        yield from ladder.pruned(rows, len(plan.targets))
+
+    def _priced(self, spec: Spec, traced: Traced, variants: Iterable[Changes]) -> Iterator[Row]:
+        for changes in variants:
+            try:
+                for report in price_variant(spec, traced, changes, self.plan.targets):
+                    yield report_row(report) | {"report": self.plan.keeps_reports and msgspec.json.encode(report)}
             except Exception as error:
-                yield from self._failures(size, [changes], explain(error))
+                yield from self._failures(spec.inputs, [changes], explain(error))
 
     def _failures(self, size: Any, variants: Iterable[Changes], why: str) -> Iterator[Row]:
         known = {"model": self.name, "input": "+".join(map(headline.input_text, as_inputs(size))), "error": why}

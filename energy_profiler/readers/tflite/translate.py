@@ -20,6 +20,7 @@ from energy_profiler.readers.fed_weights import doubt_fed_weights
 from energy_profiler.readers.tflite import signal
 from energy_profiler.readers.tflite.call import Call
 from energy_profiler.readers.tflite.model import Model, Operator, Tensor, checked
+from energy_profiler.readers.tflite.resize import resized_shapes
 from energy_profiler.readers.tflite.rules import RULES
 from energy_profiler.readers.tflite.sizes import AT_MOST, SHAPE_RULES, at_largest, output_numbers, output_shapes
 from energy_profiler.readers.tflite.validate import has_ranks
@@ -57,6 +58,7 @@ class _Translator:
         self._builder = Builder()
         self._weights = Weights(model, self._builder)
         self._is_as_converted = True  # whether the inputs have the shapes that the file stores
+        self._fixed = ""  # what the file says of an input that is given at another size
         self._numbers: dict[Value, Numbers] = {}
         self._control = Control(self._builder, self._numbers)
         # Kept in RAM from one inference to the next: tensors by graph and index, and variables by name.
@@ -100,6 +102,11 @@ class _Translator:
                 builder.layer, builder.layer_types[name] = name, op.name
                 self._run(op, frame)
         except Mismatch:
+            if self._fixed:
+                raise ProfileError(
+                    f"{self._fixed}, and layer {builder.layer[:80]!r} cannot follow it to this size; "
+                    "leave out --input, or convert the model again at that size"
+                ) from None
             raise CannotRun(
                 f"cannot take an input of this size, which layer {builder.layer[:80]!r} rejects; "
                 "give another with --input"
@@ -140,9 +147,10 @@ class _Translator:
     def _input(self, index: int, shape: Shape) -> Value:
         declared = self._model.tensors[index]
         if declared.has_rank and not _fits(shape, declared):
-            raise ProfileError(
-                f"fixes its input {declared.name[:80]!r} at {list(declared.shape)}, so it cannot take {list(shape)}; "
-                "leave out --input, or convert the model again at that size"
+            self._fixed = f"fixes its input {declared.name[:80]!r} at {list(declared.shape)}"
+            self._builder.assume(
+                f"The file {self._fixed}. It is priced as if converted again at {list(shape)}; "
+                "accuracy is not predicted."
             )
         self._is_as_converted &= shape == declared.shape
         return tensor(shape, declared.dtype)
@@ -180,7 +188,9 @@ class _Translator:
             frame.is_stale |= not all(map(_fits, (value.shape for value in outputs), declared))
         else:
             self._check_ranks(op, None, call)
-            if frame.is_stale or any(one.free or not one.has_rank for one in declared):
+            if self._fixed and (shapes := resized_shapes(frame.tensors, op, call)):
+                call.results = [tensor(checked(shape), like.dtype) for shape, like in zip(shapes, results, strict=True)]
+            elif frame.is_stale or any(one.free or not one.has_rank for one in declared):
                 self._infer_shapes(op, call, declared, frame)
             self._check_ranks(op, call.shape if results else None, call)
             outputs = self._lower(op, call)

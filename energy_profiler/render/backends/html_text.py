@@ -41,6 +41,8 @@ def block(block: TextBlock, level: int) -> str:
                 for index, row in enumerate(block.rows)
             )
             return table(header, rows)
+        case Remark(is_command=True):
+            return f"<p><code>{escape(block.text)}</code></p>"
         case Remark():
             return f"<p>{escape(block.text)}</p>"
         case Notes():

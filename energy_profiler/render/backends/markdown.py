@@ -39,6 +39,8 @@ def _lines(block: TextBlock) -> list[str]:
                     for index, row in enumerate(block.rows)
                 ),
             ]
+        case Remark(is_command=True):
+            return [f"    {printable(block.text)}"]
         case Remark():
             return [_paragraph(block.text)]
         case Notes():

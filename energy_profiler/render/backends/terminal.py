@@ -49,6 +49,8 @@ def _lines(block: TextBlock, screen: Screen) -> Iterator[str]:
                 if index:
                     yield ""
                 yield from _table(strips, block.highlight, screen)
+        case Remark(is_command=True):
+            yield f"  {_show(block.text, screen)}"
         case Remark():
             yield from _paragraph(block.text, screen)
         case Notes():

@@ -1,21 +1,139 @@
-"""One model on many targets: where it fits, how fast, at what energy."""
+"""One model on many targets: which to choose, and then each class in the order of merit."""
 
 from collections.abc import Sequence
 
 from energy_profiler.common import units
-from energy_profiler.render.document import Column, Document, Facts, Heading, Notes, Remark, Table
+from energy_profiler.render.document import (
+    Chart,
+    Column,
+    Document,
+    Fact,
+    Facts,
+    Heading,
+    Notes,
+    Remark,
+    Table,
+    Tile,
+    Tiles,
+)
 from energy_profiler.render.views import decision_facts, headline
 from energy_profiler.render.views.report_layout import model_facts
-from energy_profiler.report import Estimate, Report, fit
+from energy_profiler.report import Estimate, Report, fit, shortlist
+from energy_profiler.report.metrics import LIFE, LIMITED
 
 # With more targets than this, a report for each would bury the comparison.
-MOST_FULL_REPORTS = 3
+_MOST_FULL_REPORTS = 3
+_CLASSES = {
+    "microcontroller": "Microcontrollers",
+    "npu": "NPUs",
+    "application": "Application processors",
+    "edge-gpu": "Embedded GPUs",
+    "desktop": "Desktop processors",
+    "gpu": "GPUs",
+    "silicon": "Bare silicon, without a device around it",
+}
+_CROWNS = {LIFE: "Longest life", "latency": "Fastest", "energy": "Least energy"}
 
 
-def layout(reports: Sequence[Report]) -> Document:
-    first = reports[0]
-    has_battery = any(report.battery for report in reports)
+def suits(reports: Sequence[Report]) -> bool:
+    return len(reports) > (1 if reports[0].standing else _MOST_FULL_REPORTS)
+
+
+def layout(reports: Sequence[Report], charts: Sequence[Chart] = ()) -> Document:
+    first, metric = reports[0], _ranked_by(reports)
+    ranked = sorted(reports, key=shortlist.rank_by(metric))
+    listed = [report for report in ranked if not report.standing or report.standing.is_shortlisted]
     marks: dict[str, str] = {}
+    tables: Document = []
+    for name in dict.fromkeys([*_CLASSES, *(report.hardware_class for report in listed)]):
+        if group := [report for report in listed if report.hardware_class == name]:
+            title = f"{_CLASSES.get(name, name or 'Targets')}, by {metric.replace('_', ' ')}"
+            tables += [Heading(title), _table(group, marks, metric == LIFE)]
+    shared = [text for text in first.assumptions if all(text in report.assumptions for report in reports)]
+    notes = [f"{mark}: {topic}" for topic, mark in marks.items()]
+    doubts = headline.doubt_facts(reports, [report.hardware for report in reports])
+    tiles, answer = _answer(reports, listed)
+    return [
+        Heading(f"{first.title} on {len(reports)} targets"),
+        *([Tiles(tiles)] if tiles else []),
+        Facts(answer + doubts + model_facts(first) + decision_facts.shared_facts(reports)),
+        *tables,
+        *_left_out(ranked, bool(listed)),
+        Remark(
+            "Error is the median latency error on models left out of a board's fit, in brackets if borrowed from "
+            "other boards; a dash means that the profile was not fitted to measurements, or that the count may not be "
+            "whole. For a target's layers, error band and assumptions, give it alone to --hw."
+            + " Ethos-U targets are not in all, since each runs a compiler; name one, as in --hw ethos-u55-128."
+            * (not any(report.npu for report in reports))
+        ),
+        *headline.other_sizes(first, f"On {first.hardware} at"),
+        *([Notes("Cautions", notes)] if notes else []),
+        *charts,
+        *([Notes("Assumptions", shared)] if shared else []),
+    ]
+
+
+def _ranked_by(reports: Sequence[Report]) -> str:
+    if any(report.battery for report in reports):
+        return LIFE
+    limited = {text.partition("=")[0] for text in (reports[0].standing.limits if reports[0].standing else ())}
+    return "energy" if "energy" in limited else "latency"
+
+
+def _answer(reports: Sequence[Report], listed: Sequence[Report]) -> tuple[list[Tile], list[Fact]]:
+    tiles, facts = [], []
+    if standing := reports[0].standing:
+        count, limits = f"{len(listed) or 'none'} of {len(reports)}", " and ".join(standing.limits)
+        remedy = "" if listed else ". For a smaller model that would, give the same to energy-profile sweep"
+        tiles.append(Tile("Shortlist", count, limits, alarming=not listed))
+        facts.append(Fact("Shortlist", f"{count} targets run it within {limits}{remedy}", alarming=not listed))
+    passed_over: dict[str, None] = {}
+    for metric, label in _CROWNS.items():
+        winner, key = shortlist.best(reports, metric), shortlist.rank_by(metric)
+        rivals = [each for each in listed if each.fits is not False and shortlist.figure(each, metric) is not None]
+        ahead = (each for each in rivals if shortlist.is_far(each) and (not winner or key(each) < key(winner)))
+        passed_over |= dict.fromkeys(each.hardware for each in ahead)
+        if winner:
+            value = LIMITED[metric].show(shortlist.figure(winner, metric))
+            devices = sum(each.covers_device for each in rivals)
+            value += (
+                f", of the {devices} that give one"
+                if devices < sum(e.covers_device and e.fits is not False for e in listed)
+                else ""
+            )
+            value += ", only just within the limits" if winner.standing and winner.standing.reasons else ""
+            tiles.append(Tile(label, winner.hardware, value))
+            facts.append(Fact(label, f"{winner.hardware}: {value}"))
+    if passed_over:
+        why = f"the model is over {shortlist.FAR} times larger or smaller than any that was measured there"
+        facts.append(Fact("Passed over", f"{', '.join(passed_over)}: {why}"))
+    return tiles, facts
+
+
+def _left_out(ranked: Sequence[Report], any_passes: bool) -> Document:
+    """What limits say of the targets that do not plainly meet them."""
+    standings = {report.hardware: report.standing for report in ranked if report.standing}
+    missing = [(shortlist.shortfall(each), name) for name, each in standings.items() if each.status == "misses"]
+    near = shortlist.near_misses(missing, any_passes)
+
+    def told(names: Sequence[str]) -> list[str]:
+        holders: dict[str, list[str]] = {}
+        for name in names:
+            holders.setdefault(shortlist.standing_text(standings[name]), []).append(name)
+        return [f"{', '.join(who)}: {text}" for text, who in holders.items()]
+
+    far = [name for _, name in sorted(missing) if name not in near]
+    groups = {
+        "On the shortlist, but not surely": told([n for n, each in standings.items() if each.status == "marginal"]),
+        "Near misses": told(near),
+        "Cannot tell": told([name for name, each in standings.items() if each.status == "unknown"]),
+        "Further off, or cannot run it": [", ".join(far)] if far else [],
+    }
+    return [Notes(title, texts) for title, texts in groups.items() if texts]
+
+
+def _table(reports: Sequence[Report], marks: dict[str, str], has_battery: bool) -> Table:
+    """``marks`` gains a letter for each new caution."""
     rows = []
     for report in reports:
         notes = [marks.setdefault(text, chr(ord("a") + len(marks))) for text in report.caution_summaries]
@@ -43,23 +161,7 @@ def layout(reports: Sequence[Report]) -> Document:
         *([Column("Battery", numeric=True)] if has_battery else []),
         Column("See"),
     ]
-    shared = [text for text in first.assumptions if all(text in report.assumptions for report in reports)]
-    notes = [f"{mark}: {topic}" for topic, mark in marks.items()]
-    doubts = headline.doubt_facts(reports, [report.hardware for report in reports])
-    return [
-        Heading(f"{first.title} on {len(reports)} targets"),
-        Facts(doubts + model_facts(first) + decision_facts.shared_facts(reports)),
-        Table(columns, rows),
-        Remark(
-            "Error is the median latency error on models left out of a board's fit, in brackets if borrowed from "
-            "other boards; a dash means that the profile was not fitted to measurements, or that the count may not be "
-            "whole. For a target's layers, error band and assumptions, give it alone to --hw."
-            + " Ethos-U targets are not in all, since each runs a compiler; name one, as in --hw ethos-u55-128."
-            * (not any(report.npu for report in reports))
-        ),
-        *headline.other_sizes(first, f"On {first.hardware} at"),
-        *(Notes(title, texts) for title, texts in (("Cautions", notes), ("Assumptions", shared)) if texts),
-    ]
+    return Table(columns, rows)
 
 
 def _verdict(report: Report) -> str:

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from energy_profiler.common import units
 from energy_profiler.render.backends.junit import Case
-from energy_profiler.render.document import Cell, Column, Document, Fact, Facts, Heading, Table
+from energy_profiler.render.document import Cell, Column, Document, Fact, Facts, Heading, Remark, Table
 from energy_profiler.render.formats import Subject, find_format
 from energy_profiler.render.screen import PLAIN
 from energy_profiler.render.views.changes_layout import changes_table
 from energy_profiler.render.views.headline import batch_facts
 from energy_profiler.report import SCHEMA
 from energy_profiler.report.gate import EXIT_STATUS, Outcome, Status, Verdict
-from energy_profiler.report.metrics import METRICS
+from energy_profiler.report.metrics import LIFE, LIMITED
 
 _WORDS: dict[Status, str] = {"within": "within budget", "over": "over budget", "unknown": "cannot tell"}
 
@@ -102,8 +102,9 @@ def _document(verdicts: Sequence[Verdict]) -> Document:
     rows: list[Sequence[Cell]] = []
     for verdict in verdicts:
         for outcome in verdict.outcomes:
-            show = METRICS[outcome.metric].show
-            result = "OVER" if outcome.excess else "unsure" if verdict.problems else "ok"
+            show = LIMITED[outcome.metric].show
+            missed = "SHORT" if outcome.metric == LIFE else "OVER"
+            result = missed if outcome.excess else "unsure" if verdict.problems else "ok"
             rows.append(
                 (verdict.model, verdict.hardware, outcome.metric, show(outcome.value), show(outcome.limit), result)
             )
@@ -135,22 +136,26 @@ def _explanation(verdict: Verdict) -> Document:
     for outcome in verdict.outcomes:
         if outcome.excess:
             document += [Facts([Fact(outcome.metric, _excess(outcome), alarming=True)]), *_layers(outcome)]
+    if verdict.remedy:
+        document += [Remark("To find the largest variants that pass:"), Remark(verdict.remedy, is_command=True)]
     return document
 
 
 def _excess(outcome: Outcome) -> str:
-    show = METRICS[outcome.metric].show
+    show = LIMITED[outcome.metric].show
     share = f" ({units.percent(outcome.excess / outcome.limit)})" if outcome.limit > 0 else ""
+    if outcome.metric == LIFE:
+        return f"is {show(outcome.value)}: {show(outcome.excess)}{share} short of {show(outcome.limit)}"
     basis = f", which is {outcome.room or 'what the board has'}" if outcome.budget == "fit" else ""
     if outcome.baseline is not None:
         basis += f", {outcome.budget} on" if outcome.budget[0] in "+-" else ", against"
         basis += f" the baseline's {show(outcome.baseline)}"
-    excess = show(outcome.excess if METRICS[outcome.metric].unit in ("joule", "second") else max(outcome.excess, 1))
+    excess = show(outcome.excess if LIMITED[outcome.metric].unit in ("joule", "second") else max(outcome.excess, 1))
     return f"is {show(outcome.value)}: {excess}{share} over the limit of {show(outcome.limit)}{basis}"
 
 
 def _layers(outcome: Outcome) -> Document:
-    show = METRICS[outcome.metric].show
+    show = LIMITED[outcome.metric].show
     if not outcome.changes:
         return []
     if outcome.baseline is not None:

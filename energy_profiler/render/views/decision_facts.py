@@ -5,10 +5,15 @@ from collections.abc import Sequence
 from energy_profiler.common import units
 from energy_profiler.render.document import Fact
 from energy_profiler.report import Report, Sending
+from energy_profiler.report.shortlist import standing_text
 
 
 def facts(report: Report, label: str = "") -> list[Fact]:
     found = []
+    if standing := report.standing:
+        word = {"meets": "yes", "marginal": "only just", "unknown": "cannot tell", "misses": "NO"}[standing.status]
+        text = f"{label}{', '.join(standing.limits)}: {'; '.join(filter(None, (word, standing_text(standing))))}"
+        found.append(Fact("Meets", text, alarming=standing.status != "meets"))
     partial = (
         ""
         if report.covers_device

@@ -1,6 +1,7 @@
 """Reports as flat records of raw SI numbers. What a headline would say goes in columns."""
 
 from collections.abc import Iterable, Sequence
+from math import isfinite
 
 from msgspec.structs import asdict
 
@@ -9,7 +10,8 @@ from energy_profiler.render.backends.spreadsheet import Record
 from energy_profiler.render.views import compare_layout, headline
 from energy_profiler.report import Report
 from energy_profiler.report.metrics import ON_TARGET
-from energy_profiler.report.pareto import COLUMNS, FIGURES, Row
+from energy_profiler.report.pareto import COLUMNS, FIGURES, STANDING, Row
+from energy_profiler.report.shortlist import shortfall, standing_text
 
 _CONTEXT = ("input", "batch", "input_source", "deployed_dtype", "model_uncounted", "doubts", "unsupported")
 _DECISIONS = {
@@ -46,7 +48,18 @@ def report_row(report: Report) -> Row:
         "doubts": headline.doubt_codes(report),
         "notes": [*map(headline.doubt_text, report.doubts), *report.caution_summaries],  # these two are for layouts
         "fit_word": headline.fit_word(report),
+        **({"battery_life_s": report.battery.life_s} if report.battery else {}),
+        **_standing(report),
     }
+
+
+def _standing(report: Report) -> Row:
+    if not (standing := report.standing):
+        return {}
+    factor = shortfall(standing)
+    return dict(
+        zip(STANDING, (standing.status, standing_text(standing), factor if isfinite(factor) else None), strict=True)
+    )
 
 
 def layer_records(reports: Sequence[Report]) -> list[Record]:
@@ -88,7 +101,7 @@ def _decisions(report: Report, reports: Sequence[Report]) -> dict[str, object]:
         for question, fields in _DECISIONS.items()
         if any(getattr(each, question) for each in reports)
         for field in fields
-    }
+    } | _standing(report)
 
 
 def _pick(row: Row, columns: Iterable[str]) -> dict[str, object]:

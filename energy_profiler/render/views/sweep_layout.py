@@ -25,7 +25,8 @@ from energy_profiler.render.formats import Subject
 from energy_profiler.render.views.headline import batch_facts
 from energy_profiler.report import SCHEMA
 from energy_profiler.report.metrics import BY_FIELD, TERMS
-from energy_profiler.report.pareto import COLUMNS, Contest, Row, contests, doubt_codes
+from energy_profiler.report.pareto import Contest, Row, columns_of, contests, doubt_codes, is_shortlisted
+from energy_profiler.report.shortlist import near_misses
 
 _SYMBOLS = {"joule": "J", "second": "s", "byte": "B", "count": ""}
 _AXES = {
@@ -39,12 +40,14 @@ _AXES = {
 _ALWAYS_SHOWN = ("energy_j", "latency_s", "flash_bytes", "peak_ram_bytes")
 _IDENTITY = ("model", "input", "what_if", "hardware")
 _LOG_SPREAD = 30
+_NEAR_MISSES = 3
 NOT_PREDICTED = "Accuracy is not predicted: a what-if has none unless you supply it."
 
 
 def subject(rows: Sequence[Row], interrupted: bool) -> Subject:
     def records() -> list[Row]:
-        return [{key: row[key] for key in COLUMNS} for row in rows]
+        columns = columns_of(rows)
+        return [{key: row.get(key) for key in columns} for row in rows]
 
     return Subject(lambda: layout(rows, interrupted), lambda: _data(rows, interrupted), records)
 
@@ -56,8 +59,12 @@ def layout(rows: Sequence[Row], interrupted: bool) -> Document:
         document.append(Facts([Fact("WARNING", text, alarming=True) for text in warnings]))
     notes: dict[str, int] = {}
     for contest in contests(rows):
-        document += [Heading(f"On {contest.hardware}"), Facts(_facts(contest))]
-        document += [*([scatter(contest)] if contest.entrants else []), _table(contest, notes)]
+        shown, answer = _shortlist(contest) if "largest" in contest.rows[0] else (contest.rows, [])
+        document += [Heading(f"On {contest.hardware}"), Facts(answer + _facts(contest))]
+        document += [scatter(contest)] if contest.entrants else []
+        document += [_table(contest._replace(rows=shown), notes)] if shown else []
+    if untried := dict.fromkeys(text for row in rows for text in row.get("untried", ())):
+        document.append(Notes("Not tried", list(untried)))
     if any(row["what_if"] for row in rows):
         document.append(Remark(NOT_PREDICTED))
     if notes:
@@ -75,6 +82,8 @@ def cautions(rows: Sequence[Row], interrupted: bool) -> list[str]:
         if (rank := contest.rows[0].get("rank")) not in (None, contest.cost):
             wanted, used = _AXES[rank][0].lower(), _AXES[contest.cost][0].lower()
             found.append(f"{contest.hardware} gives no {wanted}, so its rows are ranked on {used}")
+    if any("largest" in row for row in rows) and not any(map(is_shortlisted, rows)):
+        found.append("no variant is within the limits")
     measured = any(row["accuracy"] is not None for row in rows)
     codes = dict.fromkeys(code for row in rows for code in doubt_codes(row))
     troubles: dict[str, Callable[[Row], object]] = {
@@ -113,6 +122,8 @@ def scatter(contest: Contest) -> Scatter:
     doubted = set(map(id, contest.doubted))
     for row in entrants:
         name = "does not fit" if row["fits"] is False else "in doubt" if id(row) in doubted else row["what_if"]
+        if isinstance(row.get("standing"), str):
+            name = "within the limits" if is_shortlisted(row) else "left out"
         series.setdefault(name or "as it is", []).append(point(row))
     return Scatter(
         f"{_AXES[contest.merit][0]} against {_AXES[contest.cost][0].lower()} on {contest.hardware}",
@@ -121,6 +132,28 @@ def scatter(contest: Contest) -> Scatter:
         [Series(name, points) for name, points in series.items()],
         [point(row) for row in sorted(entrants, key=contest.rank) if row["pareto"]],
     )
+
+
+def _shortlist(contest: Contest) -> tuple[list[Row], list[Fact]]:
+    """The rows that pass, and in words the largest of them and the nearest misses."""
+    passing = [row for row in contest.rows if is_shortlisted(row)]
+    several = len({row["model"] for row in contest.rows}) > 1
+
+    def fact(label: str, row: Row) -> Fact:
+        name = f"{row['model'] + ' ' if several else ''}{row['what_if'] or 'as it is'} at {_size(row)}"
+        return Fact(label, ": ".join(filter(None, (name, row["standing_why"]))))
+
+    largest = sorted((row for row in passing if row["largest"]), key=lambda row: -row["flops"])
+    missing = [(row["shortfall"], row) for row in contest.rows if row["standing"] == "misses" and row["shortfall"]]
+    facts = [Fact("Within limits", f"{len(passing) or 'none'} of {len(contest.rows)}", alarming=not passing)]
+    facts += [fact("Largest", row) for row in largest]
+    facts += [fact("Near miss", row) for row in near_misses(missing, bool(passing))[:_NEAR_MISSES]]
+    stopped = (row for row in contest.rows if not (is_shortlisted(row) or row["shortfall"]))
+    facts += [
+        Fact("Left out", why, alarming=True)
+        for why in list(dict.fromkeys(r["standing_why"] for r in stopped))[:_NEAR_MISSES]
+    ]
+    return passing, facts
 
 
 def _facts(contest: Contest) -> list[Fact]:
@@ -154,6 +187,7 @@ def _table(contest: Contest, notes: dict[str, int]) -> Table:
     def marks(row: Row) -> str:
         texts = [*([f"the totals leave out {row['uncounted']}"] if row["uncounted"] else []), *row.get("notes", ())]
         texts += [f"the runtime cannot run {row['unsupported']}"] if row["unsupported"] else []
+        texts += ["it passes only within its error band or its doubts"] * (row.get("standing") == "marginal")
         return ",".join(str(notes.setdefault(text, len(notes) + 1)) for text in texts)
 
     ranked = BY_FIELD.get(contest.cost) if contest.cost not in _ALWAYS_SHOWN else None
@@ -170,7 +204,7 @@ def _table(contest: Contest, notes: dict[str, int]) -> Table:
             if kind != contest.cost and any(row[kind] for row in rows)
         },
         Column("Energy", True, optional=int(ranked is not None)): [units.joules(row["energy_j"]) for row in rows],
-        Column("Latency", True, optional=int(contest.cost != "latency_s")): [
+        Column("Latency", True, optional=int(contest.cost != "latency_s" and "largest" not in rows[0])): [
             units.seconds(row["latency_s"]) for row in rows
         ],
         Column("Flash", True, optional=2 * (contest.cost != "flash_bytes")): [
@@ -179,23 +213,31 @@ def _table(contest: Contest, notes: dict[str, int]) -> Table:
         Column("RAM", True, optional=int("peak_ram_bytes" not in (contest.cost, contest.merit))): [
             units.byte_size(row["peak_ram_bytes"]) for row in rows
         ],
+        Column("Battery", True): [units.duration(row.get("battery_life_s")) for row in rows],
         Column("Fits"): [row.get("fit_word", "") for row in rows],
         Column("See"): [marks(row) for row in rows],
     }
+    if any(row.get("is_rung") for row in rows):  # all are variants of one model
+        del columns[Column("Model", shorten_to=16)]
     empty = {"", units.DASH, Count(None)}
     shown = {column: cells for column, cells in columns.items() if not empty.issuperset(cells)}
     return Table(list(shown), list(zip(*shown.values(), strict=True)))
 
 
 def _size(row: Row) -> str:
-    return str(row["input"]).replace(":float32", "")
+    text = str(row["input"]).replace(":float32", "")
+    return text.rpartition("=")[2] if "is_rung" in row and "+" not in text else text
+
+
+def _largest(row: Row) -> Row:
+    return {"largest": row["largest"]} if "largest" in row else {}
 
 
 def _data(rows: Sequence[Row], interrupted: bool) -> dict[str, object]:
     return {
         "schema": SCHEMA,
         "reports": [
-            json.loads(row["report"]) | {"accuracy": row["accuracy"], "pareto": row["pareto"]}
+            json.loads(row["report"]) | {"accuracy": row["accuracy"], "pareto": row["pareto"]} | _largest(row)
             for row in rows
             if not row["error"]
         ],

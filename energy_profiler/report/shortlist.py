@@ -1,0 +1,141 @@
+"""Which targets meet a user's limits, what the others miss by, and which of them is best."""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import inf
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from energy_profiler.common import units
+from energy_profiler.report import Miss, Report, Standing, fit
+from energy_profiler.report.battery import read_rate
+from energy_profiler.report.gate import ROUNDING
+from energy_profiler.report.limits import Limit
+from energy_profiler.report.metrics import LIFE, LIMITED
+
+Item = TypeVar("Item")
+
+FAR = 4  # so many times outside the measured sizes, an estimate is too unsure to be called the best
+_NEAR = 2  # a miss by up to this factor is a near one
+_NEAREST = 3  # how many are shown however far they miss, if nothing passes
+_OF_DEVICE = ("energy", "latency", LIFE)
+
+
+def figure(report: Report, metric: str) -> float | None:
+    return getattr(report.battery if metric == LIFE else report.totals, LIMITED[metric].field, None)
+
+
+def rank_by(metric: str) -> Callable[[Report], tuple[bool, float]]:
+    """Best first, and last those that cannot run the model."""
+
+    def key(report: Report) -> tuple[bool, float]:
+        value = figure(report, metric)
+        return report.fits is False, inf if value is None else -value if metric == LIFE else value
+
+    return key
+
+
+def is_far(report: Report) -> bool:
+    return report.beyond_measured > FAR
+
+
+def best(reports: Sequence[Report], metric: str) -> Report | None:
+    """Of the real devices that run the whole model, meet any limits, and were measured on something like it."""
+    able = [
+        report
+        for report in reports
+        if report.covers_device and report.fits is not False and report.is_whole and not is_far(report)
+        if figure(report, metric) is not None and (not report.standing or report.standing.is_shortlisted)
+    ]
+    sure = [report for report in able if not report.standing or report.standing.status == "meets"]
+    return min(sure or able, key=rank_by(metric), default=None)
+
+
+def with_standing(reports: Sequence[Report], limits: Sequence[Limit], rate: str | None) -> list[Report]:
+    """In place of any that a saved report holds. ``rate`` is one that each target must also sustain."""
+    return [replace(report, standing=_standing(report, limits, rate) if limits else None) for report in reports]
+
+
+def _standing(report: Report, limits: Sequence[Limit], rate: str | None) -> Standing:
+    texts = tuple(f"{limit.metric}={limit.text}" for limit in limits)
+    misses = [Miss(memory, need, most, True) for memory, need, most in fit.limits(report) if need > most]
+    if rate and (report.totals.latency_s or 0) > (period := 1 / read_rate(rate)):
+        limits = [*(limit for limit in limits if limit.metric != LIFE), Limit("latency", rate, period)]
+    unknown, risks = [], []
+    for limit in limits:
+        metric, show = limit.metric, LIMITED[limit.metric].show
+        if (value := figure(report, metric)) is None:
+            unknown.append(_gives_no(report, metric))
+        elif _is_past(value, limit):
+            misses.append(Miss(metric, value, limit.amount))
+        elif _is_past(worst := _worst(report, metric, value), limit):
+            risks.append(f"{_name(metric)} may be {show(worst)} within its error band")
+    if report.unsupported:
+        names = " ".join(dict.fromkeys(entry.op for entry in report.unsupported))
+        return Standing("misses", texts, tuple(misses), (f"it has no kernel for {names}",))
+    if misses:
+        return Standing("misses", texts, tuple(misses))
+    if not report.is_whole:
+        unknown.append("the count may not be whole")
+    if unknown:
+        return Standing("unknown", texts, (), tuple(dict.fromkeys(unknown)))
+    risks += _other_risks(report, any(limit.metric in _OF_DEVICE for limit in limits))
+    return Standing("marginal" if risks else "meets", texts, (), tuple(risks))
+
+
+def _gives_no(report: Report, metric: str) -> str:
+    if metric == LIFE and report.totals.energy_j is not None:
+        return "it gives no sleep power; give the device's with --sleep"
+    return f"it gives no {'energy' if metric == LIFE else _name(metric)}"
+
+
+def _is_past(value: float, limit: Limit) -> bool:
+    return value * ROUNDING < limit.amount if limit.metric == LIFE else value > limit.amount * ROUNDING
+
+
+def _worst(report: Report, metric: str, value: float) -> float:
+    """The far end of the error band. Energy without a band of its own has that of the time."""
+    totals, latency, energy = report.totals, report.latency_estimate, report.energy_estimate
+    factor = latency.high / totals.latency_s if latency and totals.latency_s else 1
+    if metric != "latency" and energy and totals.energy_j:
+        factor = energy.high / totals.energy_j
+    if metric == LIFE and report.battery:
+        return value / (1 + report.battery.inference_share * (factor - 1))
+    return value * factor if metric in _OF_DEVICE else value
+
+
+def _other_risks(report: Report, limits_device: bool) -> Iterator[str]:
+    if report.tight:
+        yield f"the fit is tight: {fit.tight_text(report)}"
+    if report.doubts:
+        yield f"it rests on a doubt ({', '.join(dict.fromkeys(doubt.code for doubt in report.doubts))})"
+    if limits_device and is_far(report):
+        yield "the model is far outside its measurements"
+
+
+def shortfall(standing: Standing) -> float:
+    """The factor of its worst miss. It is 1 for a pass, and infinite where no factor would do."""
+    if standing.is_shortlisted:
+        return 1.0
+    return inf if standing.reasons else max(miss.factor for miss in standing.misses)
+
+
+def near_misses(misses: Sequence[tuple[float, Item]], any_passes: bool) -> list[Item]:
+    """Nearest first, from each one's shortfall."""
+    ranked = sorted((pair for pair in misses if pair[0] < inf), key=lambda pair: pair[0])
+    return [item for place, (by, item) in enumerate(ranked) if by <= _NEAR or (not any_passes and place < _NEAREST)]
+
+
+def standing_text(standing: Standing) -> str:
+    return "; ".join([*standing.reasons, *map(_miss_text, standing.misses)])
+
+
+def _miss_text(miss: Miss) -> str:
+    show, gap = LIMITED[miss.metric].show, abs(miss.value - miss.limit)
+    share = f" ({units.percent(gap / miss.limit)})" if miss.limit else ""
+    side = "short of" if miss.metric == LIFE else "over the target's" if miss.is_fit else "over"
+    return f"{_name(miss.metric)} is {show(miss.value)}, {show(gap)}{share} {side} {show(miss.limit)}"
+
+
+def _name(metric: str) -> str:
+    return fit.MEMORIES.get(metric, metric.replace("_", " "))
