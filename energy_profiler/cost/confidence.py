@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from energy_profiler.common import units
 from energy_profiler.cost.cores import adder_ratios
+from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.models.cortex_m import CortexM
 from energy_profiler.cost.target import Accuracy, Hardware
 from energy_profiler.cost.tflm.boards import unmeasured
@@ -17,6 +18,10 @@ from energy_profiler.report import Estimate, Report
 from energy_profiler.report.cautions import Caution, Topic
 
 _NOTABLE_SHARE = 0.05
+_NO_LANGUAGE_MODEL = (
+    "No language model was measured on this target. Writing a token is bound by memory, as a vision model is not, "
+    "so tokens a second may be far outside the error band."
+)
 
 
 def with_estimates(report: Report, hardware: Hardware, kernels: list[Kernel], operators: Sequence[Operator]) -> Report:
@@ -25,6 +30,8 @@ def with_estimates(report: Report, hardware: Hardware, kernels: list[Kernel], op
         return report
     kinds = set(filter(None, map(layer_kind, kernels)))
     report = report.with_cautions([*_basis(hardware, accuracy), *_outside(accuracy, report, kinds)])
+    if report.generation and isinstance(hardware.model, MeasuredBoard | CortexM):
+        report = report.with_cautions([Caution(Topic.UNMEASURED_LAYERS, _NO_LANGUAGE_MODEL)])
     if hardware.is_unmeasured:
         report = replace(report, hardware_name=f"{report.hardware_name}, not measured")
     if isinstance(hardware.model, CortexM):

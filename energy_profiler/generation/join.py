@@ -6,15 +6,28 @@ Before: keys = concat(past, k); p = q @ keys
 After:  copy(k); p = q @ (a view of the cache, as long as keys)
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from energy_profiler.generation.decoder import Pass
 from energy_profiler.ir.builder import tensor
 from energy_profiler.ir.doubts import Doubt
-from energy_profiler.ir.graph import ACTIVATION, BUFFER, Graph, LayerInfo, Move, Node, Shape, Tokens, Value
+from energy_profiler.ir.graph import (
+    ACTIVATION,
+    BLANK,
+    BUFFER,
+    LITERAL,
+    Graph,
+    LayerInfo,
+    Map,
+    Move,
+    Node,
+    Shape,
+    Tokens,
+    Value,
+)
 
 _NOTE = (
     "The cache has room for the whole request, and a step adds its token in place. Only the last token gets logits. "
@@ -25,7 +38,7 @@ _NOTE = (
 def joined(prompt: Pass, steps: Sequence[tuple[Pass, int]], tokens: Tokens, doubts: Iterable[Doubt]) -> Graph:
     """``steps`` are passes with their repeats."""
     passes = [prompt, *(step for step, _ in steps)]
-    held = zip(*map(_held, passes), strict=True)
+    held = zip(*([one.graph.outputs[at] for at in one.cache_out] for one in passes), strict=True)
     cache = tuple(tensor(fullest.shape, fullest.dtype) for fullest in (max(each, key=_elements) for each in held))
     weights = _Weights()
     nodes: list[Node] = []
@@ -33,7 +46,8 @@ def joined(prompt: Pass, steps: Sequence[tuple[Pass, int]], tokens: Tokens, doub
     layers: dict[str, LayerInfo] = {}
     for position, (one, repeats) in enumerate([(prompt, 1), *steps]):
         graph, appends = one.graph, _appends(one)
-        homes = weights.shared(graph) | {graph.inputs[at]: cache[slot] for slot, at in enumerate(one.cache_in)}
+        homes = weights.shared(graph) | _masks(graph)
+        homes |= {graph.inputs[at]: cache[slot] for slot, at in enumerate(one.cache_in)}
         homes |= {node.outputs[0]: cache[slot] for slot, node in appends.items()}
         appending, rehomed = set(map(id, appends.values())), _Rehomed(homes)
         for node in graph.nodes:
@@ -56,7 +70,7 @@ def joined(prompt: Pass, steps: Sequence[tuple[Pass, int]], tokens: Tokens, doub
         (*inputs, *cache),
         (passes[-1].graph.outputs[0], *cache),
         layers,
-        (*prompt.graph.assumptions, _NOTE),
+        (*dict.fromkeys(note for one in passes for note in one.graph.assumptions), _NOTE),
         tuple(dict.fromkeys([*(doubt for one in passes for doubt in one.graph.doubts), *doubts])),
         state=cache,
         tokens=tokens,
@@ -78,30 +92,30 @@ def _appends(one: Pass) -> dict[int, Node]:
     }
 
 
-def _held(one: Pass) -> Iterator[Value]:
-    """The cache during the pass. A sliding window drops its oldest token only afterwards."""
-    appends = _appends(one)
-    for slot, at in enumerate(one.cache_out):
-        yield appends[slot].outputs[0] if slot in appends else one.graph.outputs[at]
-
-
 class _Rehomed(dict[Value, Value]):
-    """Each value, or its twin in the memory that ``homes`` gives for its own."""
+    """Each value of one pass, or its twin in the memory that ``homes`` gives for its own."""
 
     def __init__(self, homes: dict[Value, Value]) -> None:
-        self._homes = homes
+        self._homes, self._views = homes, Counter[Value]()
 
     def __missing__(self, value: Value) -> Value:
-        home = self._homes.get(value.storage)
-        if home is None:
-            twin = value
-        elif value.base is None and value.shape == home.shape:
+        twin, home = value, self._homes.get(value.storage)
+        if home and value.base is None and value.shape == home.shape:
             twin = home
-        else:
+        elif home and value.role == ACTIVATION:
             # Grouped-query attention sees each head several times, which is no more memory to read.
-            twin = Value(value.shape, value.dtype, value.elements, value.role, home)
+            twin = replace(min(value, value.storage, key=_elements), dtype=value.dtype, base=home)
+        elif home:  # the same view in each pass is one weight to a what-if, with one set of scales
+            self._views[home] += 1
+            twin = replace(value, role=home.role, base=home, derivation=hash((home.identity, self._views[home])))
         self[value] = twin
         return twin
+
+
+def _masks(graph: Graph) -> dict[Value, Value]:
+    """A mask follows from the positions, so a runtime stores none."""
+    read = (value.storage for node in graph.nodes if type(node.op) is Map for value in node.inputs)
+    return {mask: replace(mask, role=BLANK) for mask in read if mask.role == LITERAL and len(mask.shape) > 1}
 
 
 class _Weights:
@@ -130,4 +144,4 @@ class _Weights:
             kept = twins.get(weight.identity, weight)
             for place in (layer, None):
                 self._known[place, kept.shape, kept.dtype][kept.identity] = kept
-        return {weight: twins[weight.identity] for _, weight in uses if weight.identity in twins}
+        return {weight: twins.get(weight.identity, weight) for _, weight in uses}

@@ -20,6 +20,8 @@ from energy_profiler.ir.graph import Tokens
 from energy_profiler.ir.inputs import Input
 from energy_profiler.lowering.custom import Rules
 from energy_profiler.passes import deploy
+from energy_profiler.readers.building import import_extra
+from energy_profiler.readers.from_hf import quiet
 
 _CACHES = ("cache", "past_key_values", "cache_params", "state")  # what forward calls its cache
 _CONTEXTS = ("max_target_positions", "max_position_embeddings", "max_seq_len")
@@ -94,7 +96,10 @@ class LiveDecoder:
         call |= {key: value for key, value in optional.items() if key in self._takes} | dict(self._kwargs) | named
         results: list[Any] = []
         try:
-            with self._model.register_forward_hook(lambda _, __, output: _keep(results, output, self._cache_name)):
+            with (
+                quiet(import_extra("transformers")),
+                self._model.register_forward_hook(lambda _, __, output: _keep(results, output, self._cache_name)),
+            ):
                 graph = deploy(capture(self._model, (), call, self._rules))
         except InputRejected as error:
             cause = first_line(error.__cause__ or error)

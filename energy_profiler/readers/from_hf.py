@@ -33,7 +33,7 @@ _MOST = {
 def build(name: str) -> OpenedModule:
     transformers = import_extra("transformers")
     spec = f"hf:{name}"
-    with _quiet(transformers):
+    with quiet(transformers):
         try:
             settings, _ = transformers.PretrainedConfig.get_config_dict(name)
         except Exception as error:
@@ -52,7 +52,7 @@ def build(name: str) -> OpenedModule:
 def _processor(transformers: ModuleType, name: str) -> dict[str, Any]:
     """A repository need not have one."""
     for file in PROCESSOR_FILES:
-        with _quiet(transformers), suppress(OSError, ValueError, TypeError):
+        with quiet(transformers), suppress(OSError, ValueError, TypeError):
             return dict(json.loads(Path(transformers.utils.cached_file(name, file)).read_bytes()))
     return {}
 
@@ -83,7 +83,7 @@ def build_from_config(settings: dict[str, Any], weights: Weights | None = None) 
         except Exception as error:
             raise ProfileError(first_line(error)) from error
 
-    with _quiet(transformers), _offline():
+    with quiet(transformers), _offline():
         module = build_without_weights(model_type, construct)
     if settings.get("architectures"):
         return OpenedModule(module)
@@ -132,7 +132,7 @@ def _offline() -> Iterator[None]:
 
 
 @contextmanager
-def _quiet(transformers: ModuleType) -> Iterator[None]:
+def quiet(transformers: ModuleType) -> Iterator[None]:
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
