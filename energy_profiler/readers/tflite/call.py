@@ -3,14 +3,14 @@
 from contextlib import suppress
 from typing import Any
 
-from flatbuffers import flexbuffers
 from msgspec import Struct
 
 from energy_profiler.ir.builder import Builder
 from energy_profiler.ir.graph import Padding, Shape, Value
-from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
+from energy_profiler.lowering.constants import Numbers
 from energy_profiler.lowering.shapes import Window
-from energy_profiler.readers.damage import Damaged, decoding, require
+from energy_profiler.readers.damage import Damaged, require
+from energy_profiler.readers.tflite.flat import flex_integer
 
 _VALID = 1  # in the schema's Padding, where 0 is SAME
 
@@ -34,19 +34,18 @@ class Call(Struct):
     def present(self, start: int = 0, stop: int | None = None) -> tuple[Value, ...]:
         return tuple(filter(None, self.operands[start:stop]))
 
-    def option(self, name: str, default: Any = 0, *position: int) -> Any:
+    def option(self, name: str, default: Any = 0) -> Any:
         """An operator may leave out its table of options."""
-        with decoding():
-            return getattr(self.options, name)(*position) if self.options else default
+        if self.options is None:
+            return default
+        require(isinstance(self.options, dict) and name in self.options, "an operator has another's options")
+        return self.options[name]
 
     def custom(self, name: str) -> Any:
         """An option of a custom operator, which keeps them in a FlexBuffer."""
-        with suppress(Exception):  # whose library checks nothing
-            return flexbuffers.GetRoot(self.options).AsMap[name].AsInt
+        with suppress(ValueError, IndexError):
+            return flex_integer(self.options, name) if isinstance(self.options, bytes) else None
         return None
-
-    def listed_option(self, name: str) -> list[int]:
-        return [self.option(name, 0, at) for at in range(min(self.option(f"{name}Length"), MAX_NUMBERS))]
 
     def operand_or_number(self, position: int) -> Any:
         numbers = self.numbers[position]

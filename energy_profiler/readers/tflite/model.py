@@ -1,13 +1,11 @@
 """The subgraphs of a .tflite file, as plain, checked records."""
 
 import mmap
+from collections.abc import Iterator
 from math import prod
 from pathlib import Path
-from struct import unpack_from
 from typing import Any
 
-import numpy as np
-import tflite
 from msgspec import Struct
 
 from energy_profiler.errors import ProfileError
@@ -17,25 +15,27 @@ from energy_profiler.ir.graph import Shape
 from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers
 from energy_profiler.lowering.shapes import within_limits
 from energy_profiler.readers.damage import Damaged, decoding
+from energy_profiler.readers.tflite import schema
+from energy_profiler.readers.tflite.flat import Table, span, unpacked
 
 _MAX_NAME = 4096
-_FIRST_SLOT = 4
-_BUILTIN_CODE_SLOT = 10
-
-
-def _names(enum: type) -> dict[int, str]:
-    return {code: name for name, code in vars(enum).items() if type(code) is int and name[0] != "_"}
-
-
-_OPERATORS = _names(tflite.BuiltinOperator)
-_OPTIONS = _names(tflite.BuiltinOptions)
-_LATER_OPTIONS = _names(tflite.BuiltinOptions2)
-# Types and tables that are newer than the tflite package.
-_TYPES = _names(tflite.TensorType) | {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
 _BLOCKWISE = 2  # in QuantizationDetails. Its first two fields are the tensors of scales and zero points.
 _INDEX_BYTES = {1: 4, 2: 2, 3: 1}  # by SparseIndexVector
 _OPAQUE = ("string", "resource", "variant")
-_NOT_IN_NUMPY = ("int2", "int4", "uint4", "bfloat16", "float8_e4m3fn", "float8_e5m2", *_OPAQUE)
+_STRUCT_TYPES = {
+    "bool": "?",
+    "float16": "e",
+    "float32": "f",
+    "float64": "d",
+    "int8": "b",
+    "int16": "h",
+    "int32": "i",
+    "int64": "q",
+    "uint8": "B",
+    "uint16": "H",
+    "uint32": "I",
+    "uint64": "Q",
+}
 # The options that name the subgraphs which an operator runs.
 CALLS = {
     "CALL_ONCE": ("InitSubgraphIndex",),
@@ -71,7 +71,7 @@ class Operator(Struct, frozen=True):
     name: str
     inputs: tuple[int, ...]  # -1 stands for an optional operand that is left out
     outputs: tuple[int, ...]
-    options: Any
+    options: dict[str, Any] | bytes | None  # a custom operator has bytes
     calls: tuple[int, ...]
 
 
@@ -102,52 +102,41 @@ def checked(shape: Shape) -> Shape:
 
 
 def read_model(path: Path) -> Model:
-    with path.open("rb") as file, decoding():  # the flatbuffers library checks nothing
-        return _Reader(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).model()
+    with path.open("rb") as file, decoding():
+        return _Reader(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))).model()
 
 
-def _options(table: Any, kind: str | None) -> Any:
-    if not table or not kind or kind == "NONE":
-        return None
-    options = getattr(tflite, kind)()
-    options.Init(table.Bytes, table.Pos)
-    return options
-
-
-def _block_scales(quantisation: Any) -> tuple[int, ...]:
-    if not quantisation or quantisation.DetailsType() != _BLOCKWISE:
+def _block_scales(quantisation: Table | None) -> tuple[int, ...]:
+    if not quantisation or quantisation.number(schema.QuantizationParameters.DETAILS_TYPE, "B") != _BLOCKWISE:
         return ()
-    table = quantisation.Details()
-    fields = (table.Offset(slot) for slot in (_FIRST_SLOT, _FIRST_SLOT + 2))
-    indices = (field and unpack_from("<i", table.Bytes, table.Pos + field)[0] for field in fields)
-    return tuple(index for index in indices if index >= 0)
+    if not (table := quantisation.table(schema.QuantizationParameters.DETAILS)):
+        raise Damaged("a tensor lacks the scales of its blocks")
+    return tuple(index for index in (table.number(0, "i"), table.number(1, "i")) if index >= 0)
 
 
 class _Reader:
-    def __init__(self, contents: mmap.mmap) -> None:
-        self._root = tflite.Model.GetRootAs(contents)
-        self._size = len(contents)
+    def __init__(self, contents: memoryview) -> None:
+        self._contents, self._root, self._size = contents, Table(contents), len(contents)
         # Tables can share a list, so a small file could otherwise describe a huge graph.
         self._entries_left = min(self._size, 16 * MAX_NODES)
 
     def model(self) -> Model:
         root = self._root
-        if not root.SubgraphsLength():
+        if not root.length(schema.Model.SUBGRAPHS):
             raise Damaged("it has no graph")
-        codes = [self._code(root.OperatorCodes(i)) for i in self._range(root.OperatorCodesLength())]
-        main, *others = (self._subgraph(root.Subgraphs(i), codes) for i in self._range(root.SubgraphsLength()))
+        codes = list(map(self._code, self._tables(root, schema.Model.OPERATOR_CODES)))
+        main, *others = (self._subgraph(graph, codes) for graph in self._tables(root, schema.Model.SUBGRAPHS))
         if not main.outputs:
             raise Damaged("its graph has no outputs")
         if not all(0 <= n <= len(others) for graph in (main, *others) for op in graph.operators for n in op.calls):
             raise Damaged("it calls a graph that it lacks")
         parts = main.tensors, main.operators, main.inputs, main.outputs
-        return Model(*parts, others, root.SignatureDefsLength(), self._size, self._offsets())
+        return Model(*parts, others, root.length(schema.Model.SIGNATURE_DEFS), self._size, self._offsets())
 
-    def _subgraph(self, graph: Any, codes: list[str]) -> Subgraph:
-        tensors = [self._tensor(graph.Tensors(i)) for i in self._range(graph.TensorsLength())]
-        operators = [self._operator(graph.Operators(i), codes) for i in self._range(graph.OperatorsLength())]
-        inputs = self._list(graph.InputsAsNumpy, graph.InputsLength())
-        outputs = self._list(graph.OutputsAsNumpy, graph.OutputsLength())
+    def _subgraph(self, graph: Table, codes: list[str]) -> Subgraph:
+        tensors = list(map(self._tensor, self._tables(graph, schema.SubGraph.TENSORS)))
+        operators = [self._operator(op, codes) for op in self._tables(graph, schema.SubGraph.OPERATORS)]
+        inputs, outputs = self._list(graph, schema.SubGraph.INPUTS), self._list(graph, schema.SubGraph.OUTPUTS)
         used = [index for op in operators for index in op.inputs if index != -1]
         used += [index for op in operators for index in op.outputs]
         if not all(0 <= index < len(tensors) for index in (*inputs, *outputs, *used)):
@@ -156,111 +145,132 @@ class _Reader:
 
     def _offsets(self) -> tuple[int, ...]:
         """They follow a version, a subgraph's number and their own count."""
-        for entry in map(self._root.Metadata, self._range(self._root.MetadataLength())):
-            if entry.Name() == b"OfflineMemoryAllocation" and (stored := self._stored(entry.Buffer())) is not None:
-                return tuple(stored.view("<i4")[3:][: len(self._range(len(stored) // 4))].tolist())
+        for entry in self._tables(self._root, schema.Model.METADATA):
+            is_plan = entry.bytes(schema.Metadata.NAME) == b"OfflineMemoryAllocation"
+            if is_plan and (stored := self._stored(entry.number(schema.Metadata.BUFFER, "I"))):
+                return unpacked(stored, "i", self._spend(len(stored) // 4))[3:]
         return ()
 
-    def _range(self, length: int) -> range:
+    def _spend(self, length: int) -> int:
         self._entries_left -= length
         if length > MAX_NODES or self._entries_left < 0:
             raise Damaged(f"a list of {length:,} entries is more than the file holds, or than {MAX_NODES:,}")
-        return range(length)
+        return length
 
-    def _list(self, array: Any, length: int) -> tuple[int, ...]:
-        return tuple(array().tolist()) if self._range(length) else ()
+    def _tables(self, table: Table, slot: int) -> Iterator[Table]:
+        return (table.item(slot, index) for index in range(self._spend(table.length(slot))))
 
-    def _text(self, raw: bytes | None) -> str:
-        self._range(len(raw or b"") // 64)
-        return (raw or b"")[:_MAX_NAME].decode(errors="replace")
+    def _list(self, table: Table, slot: int) -> tuple[int, ...]:
+        return table.numbers(slot, "i", self._spend(table.length(slot)))
 
-    def _code(self, code: Any) -> str:
-        # The runtime takes the larger field. The library's BuiltinCode() ignores the newer one below 127.
-        table = code._tab
-        offset = table.Offset(_BUILTIN_CODE_SLOT)
-        number = max(offset and unpack_from("<i", table.Bytes, table.Pos + offset)[0], code.DeprecatedBuiltinCode())
-        if number == tflite.BuiltinOperator.CUSTOM:
-            return f"custom {self._text(code.CustomCode())}"
-        return _OPERATORS.get(number, f"builtin {number}")
+    def _string(self, table: Table, slot: int) -> bytes:
+        raw = table.bytes(slot)
+        self._spend(len(raw) // 64)
+        return bytes(raw[:_MAX_NAME])
 
-    def _operator(self, op: Any, codes: list[str]) -> Operator:
-        if op.OpcodeIndex() >= len(codes):
-            raise Damaged("it refers to an operator that it lacks")
-        name = codes[op.OpcodeIndex()]
-        options = _options(op.BuiltinOptions(), _OPTIONS.get(op.BuiltinOptionsType()))
-        if name.startswith("STABLEHLO"):
-            options = _options(op.BuiltinOptions2(), _LATER_OPTIONS.get(op.BuiltinOptions2Type()))
-        elif name.startswith("custom") and 0 < op.CustomOptionsLength() <= _MAX_NAME:
-            options = op.CustomOptionsAsNumpy().tobytes()
-        calls = tuple(getattr(options, field)() for field in CALLS.get(name, ())) if options else ()
-        inputs, outputs = (
-            self._list(op.InputsAsNumpy, op.InputsLength()),
-            self._list(op.OutputsAsNumpy, op.OutputsLength()),
+    def _code(self, code: Table) -> str:
+        # The runtime takes the larger field.
+        number = max(
+            code.number(schema.OperatorCode.BUILTIN_CODE, "i"),
+            code.number(schema.OperatorCode.DEPRECATED_BUILTIN_CODE, "b"),
         )
-        return Operator(name, inputs, outputs, options, calls)
+        name = schema.OPERATORS.get(number, f"builtin {number}")
+        return (
+            f"custom {self._string(code, schema.OperatorCode.CUSTOM_CODE).decode(errors='replace')}"
+            if name == "CUSTOM"
+            else name
+        )
 
-    def _tensor(self, tensor: Any) -> Tensor:
-        shape = checked(self._list(tensor.ShapeAsNumpy, tensor.ShapeLength()))
-        signature = self._list(tensor.ShapeSignatureAsNumpy, tensor.ShapeSignatureLength())
-        if tensor.Type() not in _TYPES:
-            raise ProfileError(
-                f"has a tensor of the unknown TFLite type {tensor.Type()}; convert it to int8, int16 or floats"
-            )
-        kind = _TYPES[tensor.Type()].lower()
+    def _operator(self, op: Table, codes: list[str]) -> Operator:
+        if (code := op.number(schema.Operator.OPCODE_INDEX, "I")) >= len(codes):
+            raise Damaged("it refers to an operator that it lacks")
+        name = codes[code]
+        if name.startswith("STABLEHLO"):
+            options = self._options(op, schema.Operator.BUILTIN_OPTIONS2, schema.LATER_OPTIONS)
+        else:
+            options = self._options(op, schema.Operator.BUILTIN_OPTIONS, schema.OPTIONS)
+        calls = () if options is None else tuple(options[field] for field in CALLS.get(name, ()))
+        is_custom = name.startswith("custom") and 0 < op.length(schema.Operator.CUSTOM_OPTIONS) <= _MAX_NAME
+        own = bytes(op.bytes(schema.Operator.CUSTOM_OPTIONS)) if is_custom else options
+        return Operator(
+            name, self._list(op, schema.Operator.INPUTS), self._list(op, schema.Operator.OUTPUTS), own, calls
+        )
+
+    def _options(self, op: Table, slot: int, layouts: dict[int, str]) -> dict[str, Any] | None:
+        """A union's type is in the slot before it."""
+        kind, table = op.number(slot - 1, "B"), op.table(slot)
+        if not kind or table is None:
+            return None
+        options: dict[str, Any] = {}
+        for name, place, form, *default in (field.split(":") for field in layouts.get(kind, "").split()):
+            if form == "s":
+                options[name] = self._string(table, int(place))
+            elif form == "[i":
+                options[name] = list(self._list(table, int(place))[:MAX_NUMBERS])
+            else:
+                options[name] = table.number(int(place), form, int(*default))
+        return options
+
+    def _tensor(self, tensor: Table) -> Tensor:
+        shape = checked(self._list(tensor, schema.Tensor.SHAPE))
+        signature = self._list(tensor, schema.Tensor.SHAPE_SIGNATURE)
+        if (code := tensor.number(schema.Tensor.TYPE, "b")) not in schema.TYPES:
+            raise ProfileError(f"has a tensor of the unknown TFLite type {code}; convert it to int8, int16 or floats")
+        kind = schema.TYPES[code]
         dtype = "int8" if kind in _OPAQUE else kind.removeprefix("u").partition("_")[0]
-        quantisation = tensor.Quantization()
-        scales = quantisation.ScaleLength() if quantisation else 0
+        quantisation, sparsity = tensor.table(schema.Tensor.QUANTIZATION), tensor.table(schema.Tensor.SPARSITY)
+        scales = quantisation.length(schema.QuantizationParameters.SCALE) if quantisation else 0
         block_scales = _block_scales(quantisation)
         is_quantised = bool(scales or block_scales) and "int" in dtype
-        index, elements = tensor.Buffer(), prod(shape)
+        index, elements = tensor.number(schema.Tensor.BUFFER, "I"), prod(shape)
         stored = self._stored(index)
-        is_dense = stored is not None and kind not in _OPAQUE and not tensor.Sparsity()
-        if is_dense and len(stored) < DTYPES[dtype].bytes_of(elements):
-            raise Damaged("a constant is shorter than its shape")
         numbers = None
-        is_index = dtype in ("int32", "int64") and not is_quantised and elements <= MAX_NUMBERS
-        if is_dense and (is_index or elements == 1) and kind not in _NOT_IN_NUMPY:
-            numbers = stored[: DTYPES[dtype].bytes_of(elements)].view(kind).tolist()
-            if is_quantised and scales:
-                zero = quantisation.ZeroPoint(0) if quantisation.ZeroPointLength() else 0
-                numbers = [(numbers[0] - zero) * quantisation.Scale(0)]
+        if stored and kind not in _OPAQUE and not sparsity:
+            if len(stored) < DTYPES[dtype].bytes_of(elements):
+                raise Damaged("a constant is shorter than its shape")
+            is_index = dtype in ("int32", "int64") and not is_quantised and elements <= MAX_NUMBERS
+            if (is_index or elements == 1) and kind in _STRUCT_TYPES:
+                numbers = list(unpacked(stored, _STRUCT_TYPES[kind], elements))
+                if is_quantised and quantisation and scales:
+                    zero = sum(quantisation.numbers(schema.QuantizationParameters.ZERO_POINT, "q", 1))
+                    numbers = [
+                        (numbers[0] - zero) * quantisation.numbers(schema.QuantizationParameters.SCALE, "f", 1)[0]
+                    ]
         return Tensor(
-            self._text(tensor.Name()),
+            self._string(tensor, schema.Tensor.NAME).decode(errors="replace"),
             shape,
             tuple(axis for axis, size in enumerate(signature[: len(shape)]) if size < 0),
             dtype,
-            None if stored is None else index,
+            index if stored else None,
             is_quantised,
-            bool(tensor.IsVariable()),
+            bool(tensor.number(schema.Tensor.IS_VARIABLE, "?")),
             numbers,
             kind,
             scales,
-            bool(shape or tensor.HasRank() or stored is not None),
-            0 if stored is None else len(stored),
-            self._index_bytes(tensor.Sparsity()) if tensor.Sparsity() else None,
+            bool(shape or tensor.number(schema.Tensor.HAS_RANK, "?") or stored),
+            len(stored),
+            self._index_bytes(sparsity) if sparsity else None,
             block_scales,
         )
 
-    def _index_bytes(self, sparsity: Any) -> int:
+    def _index_bytes(self, sparsity: Table) -> int:
         total = 0
-        for axis in map(sparsity.DimMetadata, self._range(sparsity.DimMetadataLength())):
-            lists = (axis.ArraySegments(), axis.ArraySegmentsType()), (axis.ArrayIndices(), axis.ArrayIndicesType())
-            for table, kind in lists:
-                if table and (field := table.Offset(_FIRST_SLOT)):
-                    total += table.VectorLen(field) * _INDEX_BYTES[kind]
+        for axis in self._tables(sparsity, schema.SparsityParameters.DIM_METADATA):
+            for slot in (schema.DimensionMetadata.ARRAY_SEGMENTS, schema.DimensionMetadata.ARRAY_INDICES):
+                if (indices := axis.table(slot)) and (length := indices.length(0)):
+                    total += length * _INDEX_BYTES[axis.number(slot - 1, "B")]
         if total > self._size:
             raise Damaged("a sparse tensor has more indices than the file holds")
         return total
 
-    def _stored(self, index: int) -> Any:
-        """A buffer's contents, if it has any, as a view of the mapped file. Fails if the file ends too soon."""
+    def _stored(self, index: int) -> memoryview:
+        """A buffer's contents, which may be empty, as a view of the mapped file. Fails if the file ends too soon."""
         if not index:  # buffer 0 is always empty
-            return None
-        if index >= self._root.BuffersLength():
+            return self._contents[:0]
+        if index >= self._root.length(schema.Model.BUFFERS):
             raise Damaged("it refers to a buffer that it lacks")
-        buffer = self._root.Buffers(index)
-        if buffer.DataLength():
-            return buffer.DataAsNumpy()
+        buffer = self._root.item(schema.Model.BUFFERS, index)
+        inside, offset = buffer.bytes(schema.Buffer.DATA), buffer.number(schema.Buffer.OFFSET, "Q")
         # Past 2 GB, the contents follow the flatbuffer.
-        is_outside = buffer.Offset() > 1 and buffer.Size()
-        return np.frombuffer(buffer._tab.Bytes, np.uint8, buffer.Size(), buffer.Offset()) if is_outside else None
+        size = 0 if inside or offset <= 1 else buffer.number(schema.Buffer.SIZE, "Q")
+        return span(self._contents, offset, size) if size else inside

@@ -48,7 +48,7 @@ def _subgraph(graph: Subgraph, layers: Sequence[str], runs: int) -> program.Subg
 
 def _operator(op: Operator, layer: str, tensors: list[program.Tensor], runs: int) -> program.Operator:
     def option(name: str, default: Any = 0) -> Any:
-        return getattr(op.options, name)() if hasattr(op.options, name) else default
+        return op.options.get(name, default) if isinstance(op.options, dict) else default
 
     inputs = tuple([None if index < 0 else tensors[index] for index in op.inputs])
     window: dict[str, Any] = {}
@@ -68,7 +68,7 @@ def _operator(op: Operator, layer: str, tensors: list[program.Tensor], runs: int
         activation=_ACTIVATIONS[option("FusedActivationFunction")],
         axis=option("Axis"),
         is_time_major=bool(option("TimeMajor")),
-        variable=b"/".join(option(part, b"") or b"" for part in ("Container", "SharedName")).decode(errors="replace")
+        variable=b"/".join(option(part, b"") for part in ("Container", "SharedName")).decode(errors="replace")
         if op.name == "VAR_HANDLE"
         else "",
         calls=op.calls,

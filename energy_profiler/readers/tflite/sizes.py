@@ -58,7 +58,7 @@ def _reduced(call: Call, may_keep: bool = True) -> Shape:
 
 def _reshaped(call: Call) -> Shape:
     is_operand = call.optional(1) and len(call[1].shape) == 1  # older files keep the new shape in the options
-    return shapes.reshaped(call[0].elements, _ints(call, 1) if is_operand else call.listed_option("NewShape"))
+    return shapes.reshaped(call[0].elements, _ints(call, 1) if is_operand else call.option("NewShape", []))
 
 
 def _strided(call: Call) -> shapes.Selection:
@@ -164,7 +164,7 @@ _SHAPE_TABLE: dict[str, Callable[[Call], Shape | list[Shape]]] = {
     "TOPK_V2": lambda call: (*call[0].shape[:-1], *_ints(call, 1)),
     "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR": lambda call: (call[0].shape[0], *_ints(call, 1), call[0].shape[-1]),
     "RESHAPE": _reshaped,
-    "SQUEEZE": lambda call: shapes.squeezed(call[0].shape, call.listed_option("SqueezeDims")),
+    "SQUEEZE": lambda call: shapes.squeezed(call[0].shape, call.option("SqueezeDims", [])),
     "EXPAND_DIMS": lambda call: shapes.unsqueezed(call[0].shape, _ints(call, 1)),
     "TRANSPOSE": lambda call: tuple(call[0].shape[index_in(len(call[0].shape), axis)] for axis in _ints(call, 1)),
     "STRIDED_SLICE": lambda call: _strided(call)[0],
