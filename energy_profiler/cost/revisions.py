@@ -92,7 +92,6 @@ REVISIONS = [
     Revision(_EVERYTHING, lambda graph, hardware: {notes.PROCESSOR, notes.VARIANT} & set(graph.assumptions)),
     Revision(_EVERYTHING, _has_unusual_tensors),
     Revision("macs", _multiplies_complex_numbers, only_prices=True),
-    Revision("memory_energy_j latency_s", lambda graph, hardware: notes.CHOSEN_EXPERTS in graph.assumptions),
 ]
 
 _ENERGY_PARTS = {"mul_energy_j", "add_energy_j", "compute_energy_j"}

@@ -11,4 +11,3 @@ VMAP = "Under vmap, the members are counted as run one after another."
 STEADY = "The model keeps state, which is zero on its first call, so a later call is counted."
 CONTROL = "Control flow: "  # starts each that is about a loop, a branch or a size that the data decides
 STORED = "Sparse weights, block scales and tables count towards flash as the file stores them."
-CHOSEN_EXPERTS = "Only the weights of the chosen experts are read. All of them are stored."

@@ -7,7 +7,7 @@ from typing import Any
 
 from energy_profiler.ir.builder import SELECT, Builder, tensor
 from energy_profiler.ir.graph import LITERAL, Contract, Map, Move, Unknown, Value
-from energy_profiler.ir.notes import CHOSEN_EXPERTS, EXPERTS
+from energy_profiler.ir.notes import EXPERTS
 from energy_profiler.ir.work import Work
 from energy_profiler.lowering import contractions, table
 from energy_profiler.lowering.aten.pointwise import function
@@ -108,9 +108,6 @@ def _grouped_matmul(builder: Builder, out: Results, left: Value, right: Value, *
         return (
             chosen if chosen.dtype == out[0].dtype else elementwise(builder, "cast", chosen.shape, out[0].dtype, chosen)
         )
-    if len(left.shape) == 2 and 0 < left.shape[0] < right.shape[0]:  # at worst, no two rows meet the same
-        right = builder.view(right, (left.shape[0], *right.shape[1:]), SELECT)
-        builder.assume(CHOSEN_EXPERTS)
     return _product(builder, out[0], left, right, left.shape[-1])
 
 
