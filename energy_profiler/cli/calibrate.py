@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
+from energy_profiler.cli.command import Argument, Option
 from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import Trust
 from energy_profiler.cli.streams import progress, say, say_each, stdout_to_stderr
@@ -12,7 +11,7 @@ from energy_profiler.errors import ProfileError
 
 
 def calibrate(
-    table: Annotated[Path | None, Argument(metavar="TIMES.csv", hidden=True)] = None,
+    table: Annotated[Path | None, Argument("TIMES.csv")] = None,
     output: Annotated[
         Path | None,
         Option(

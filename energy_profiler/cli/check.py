@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Argument, Option
-
+from energy_profiler.cli.command import Argument, Exit, Option
 from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import ModelOptions, OutputOptions
 from energy_profiler.cli.streams import progress, say, say_each, stdout_to_stderr
@@ -39,7 +37,7 @@ def check(
     options: ModelOptions,
     budget: BudgetOptions,
     output: OutputOptions,
-    models: Annotated[list[str] | None, Argument(metavar="[MODEL]...", hidden=True)] = None,
+    models: Annotated[list[str] | None, Argument("MODEL")] = None,
     config: Annotated[
         Path | None, Option("--config", metavar="FILE", help="The budgets.  [default: the nearest pyproject.toml]")
     ] = None,
@@ -104,7 +102,7 @@ def check(
     if unsure := [f"{verdict.model}: {problem}" for verdict in found for problem in verdict.problems]:
         others = len(set(unsure)) - 1
         say(f"error: {unsure[0]}" + (f" (and {others} more)" if others else ""))
-    raise typer.Exit(EXIT_STATUS[check_layout.overall(found)])
+    raise Exit(EXIT_STATUS[check_layout.overall(found)])
 
 
 def _writer(path: Path, make_folder: bool) -> Callable[[str], None]:

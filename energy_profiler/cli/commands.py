@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from msgspec.structs import replace
 
+from energy_profiler.cli.command import Argument
 from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import (
     DecisionOptions,
@@ -26,26 +26,13 @@ from energy_profiler.render import cautions, render
 from energy_profiler.spec import parse_spec
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        typer.echo(f"energy-profiler {version('energy-profiler')}")
-        raise typer.Exit
-
-
 def profile(
-    context: typer.Context,
-    model: Annotated[str, typer.Argument(metavar="MODEL", hidden=True)],
+    model: Annotated[str, Argument("MODEL", if_several="for several, start with: energy-profile compare")],
     options: ModelOptions,
     output: OutputOptions,
     rows: RowOptions,
     decisions: DecisionOptions,
     verify: Verify = False,
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
-    ] = False,
 ) -> None:
     """What one inference of a neural network costs on a small device: operations, energy, latency
     and memory, layer by layer.
@@ -65,11 +52,6 @@ def profile(
       energy-profile torchvision:resnet50 --top 10
       energy-profile compare zoo:cnnlight zoo:addlight --hw 45nm --hw cc1010
     """
-    if context.args:
-        raise ProfileError(
-            f"expected one MODEL but got {', '.join(map(repr, [model, *context.args]))}; "
-            "for several, start with: energy-profile compare"
-        )
     spec = parse_spec(options, verify=verify, max=decisions.limits)
     if (output.format or Path(output.file or "").suffix).lower() not in ("graph", ".graph"):
         _report(Comparison([model], spec, [spec.changes]), output, rows, decisions)
@@ -83,7 +65,7 @@ def profile(
 
 
 def compare(
-    models: Annotated[list[str], typer.Argument(metavar="MODEL", hidden=True)],
+    models: Annotated[list[str], Argument("MODEL")],
     options: EachModelOptions,
     output: OutputOptions,
     rows: RowOptions,
@@ -125,7 +107,7 @@ def compare(
 
 def hardware(
     output: OutputOptions,
-    target: Annotated[str | None, typer.Argument(metavar="ID|FILE.toml", hidden=True)] = None,
+    target: Annotated[str | None, Argument("ID|FILE.toml")] = None,
 ) -> None:
     """List the hardware profiles, or show one's numbers and sources.
 

@@ -1,13 +1,10 @@
 """The options that commands share. A field added to a group appears in every command that takes the group."""
 
-import dataclasses
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from typer import Option
-
+from energy_profiler.cli.command import Option
 from energy_profiler.errors import ProfileError
 from energy_profiler.render.formats import FORMATS
 from energy_profiler.render.views.table_layout import COLUMNS
@@ -23,7 +20,7 @@ Verify = Annotated[
 ]
 _FLAGS: dict[str, Any] = {
     option.key: Annotated[
-        option.type | None, Option(option.flag, metavar=option.metavar, help=option.help, rich_help_panel=_MODEL)
+        option.type | None, Option(option.flag, metavar=option.metavar, help=option.help, group=_MODEL)
     ]
     for option in OPTIONS.values()
 }
@@ -58,23 +55,21 @@ class EachModelOptions(ModelOptions):
 class TableOptions:
     columns: Annotated[
         list[str] | None,
-        Option("--columns", metavar="A,B,...", rich_help_panel=_TABLE, help=f"Any of {', '.join(COLUMNS)}."),
+        Option("--columns", metavar="A,B,...", group=_TABLE, help=f"Any of {', '.join(COLUMNS)}."),
     ] = None
     labels: Annotated[
-        list[str] | None, Option("--label", metavar="TEXT", rich_help_panel=_TABLE, help="One for each row, in order.")
+        list[str] | None, Option("--label", metavar="TEXT", group=_TABLE, help="One for each row, in order.")
     ] = None
     accuracy: Annotated[
         str | None,
         Option(
             "--accuracy",
             metavar="FILE.csv",
-            rich_help_panel=_TABLE,
+            group=_TABLE,
             help="Columns label (or model and what_if) and accuracy.",
         ),
     ] = None
-    caption: Annotated[str | None, Option("--caption", metavar="TEXT", rich_help_panel=_TABLE, help="Plain text.")] = (
-        None
-    )
+    caption: Annotated[str | None, Option("--caption", metavar="TEXT", group=_TABLE, help="Plain text.")] = None
 
 
 @dataclass(frozen=True)
@@ -111,7 +106,7 @@ class DecisionOptions:
         Option(
             "--max",
             metavar="METRIC=LIMIT",
-            rich_help_panel=_DECISIONS,
+            group=_DECISIONS,
             help="Shortlist the targets that meet latency=20ms, ram=256KiB, battery_life=1year or any limit of check.",
         ),
     ] = None
@@ -120,7 +115,7 @@ class DecisionOptions:
         Option(
             "--link",
             metavar="LINK",
-            rich_help_panel=_DECISIONS,
+            group=_DECISIONS,
             help="Compare with sending the input: lora, ble, wifi or 250kbps@30mW.",
         ),
     ] = None
@@ -129,7 +124,7 @@ class DecisionOptions:
         Option(
             "--payload",
             metavar="SIZE",
-            rich_help_panel=_DECISIONS,
+            group=_DECISIONS,
             help="What would be sent.  [default: the raw input]",
         ),
     ] = None
@@ -145,29 +140,3 @@ class DecisionOptions:
         if self.link:
             reports = [with_sending(report, self.link, self.payload) for report in reports]
         return reports
-
-
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer each group of options as its members, and hand the command the group."""
-    groups: dict[str, Any] = {}
-    parameters: list[inspect.Parameter] = []
-    for parameter in inspect.signature(command).parameters.values():
-        if parameter.annotation in (ModelOptions, EachModelOptions) or dataclasses.is_dataclass(parameter.annotation):
-            groups[parameter.name] = parameter.annotation
-            parameters += inspect.signature(groups[parameter.name]).parameters.values()
-        else:
-            parameters.append(parameter)
-
-    def flat(**values: Any) -> None:
-        built = {
-            name: group(**{key: values.pop(key) for key in inspect.signature(group).parameters})
-            for name, group in groups.items()
-        }
-        command(**values, **built)
-
-    flat.__doc__ = command.__doc__
-    flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    flat.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [parameter.replace(kind=_KEYWORD) for parameter in parameters]
-    )
-    return flat

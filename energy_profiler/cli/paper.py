@@ -2,8 +2,7 @@
 
 from typing import Annotated
 
-import typer
-
+from energy_profiler.cli.command import Argument
 from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import OutputOptions
 from energy_profiler.cli.streams import say_each
@@ -11,7 +10,7 @@ from energy_profiler.cli.streams import say_each
 
 def paper(
     output: OutputOptions,
-    table: Annotated[str | None, typer.Argument(metavar="TABLE", hidden=True)] = None,
+    table: Annotated[str | None, Argument("TABLE")] = None,
 ) -> None:
     """Recount the tables of the ADDLight and DSCNN papers.
 

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
-import typer
-from typer import Option
-
+from energy_profiler.cli.command import Argument, Exit, Option
 from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import ModelOptions, OutputOptions
 from energy_profiler.cli.streams import say, say_each, stdout_to_stderr
@@ -16,7 +14,7 @@ from energy_profiler.spec import parse_spec
 
 
 def sweep(
-    models: Annotated[list[str], typer.Argument(metavar="MODEL", hidden=True)],
+    models: Annotated[list[str], Argument("MODEL")],
     options: ModelOptions,
     output: OutputOptions,
     accuracy: Annotated[
@@ -74,7 +72,7 @@ def sweep(
         workers = cores()
     with stdout_to_stderr(), _sigterm_as_ctrl_c() as received:
         rows, interrupted = run_sweep([(name, name) for name in names], plan, accuracy, scheduler, workers, rank)
-    stopped = typer.Exit(128 + (signal.SIGTERM if received else signal.SIGINT))
+    stopped = Exit(128 + (signal.SIGTERM if received else signal.SIGINT))
     # An earlier result in the output file is worth more than a sweep with no figures.
     if all(row["error"] for row in rows):
         if interrupted:
