@@ -53,6 +53,7 @@ def _trace(opened: OpenedGraph, inputs: Any) -> Traced:
     for other in other_sizes(settled):
         with suppress(ProfileError):
             others.append(opened.read([other]))
+    settled = [Input(one.shape, one.dtype, one.source, one.name) for one in settled]  # reports keep no numbers
     return Traced(graph, settled, others, program=opened.program(settled) if opened.program else None)
 
 
@@ -102,7 +103,7 @@ def _match(declared: Sequence[Declared], given: Sequence[Input]) -> dict[int, In
             raise ProfileError(f"takes {_listed([wanted])}; add the batch axis: {with_batch(one)}")
         if (wanted.has_rank and len(one.shape) != len(wanted.sizes)) or not has_dtype:
             raise ProfileError(f"takes {_listed([wanted])}; give --input with those axes and that dtype")
-        matched[position] = Input(one.shape, wanted.dtype, "given", wanted.name)
+        matched[position] = replace(one, dtype=wanted.dtype, source="given", name=wanted.name)
     return matched
 
 

@@ -1,5 +1,6 @@
 """Options and files as people type and save them."""
 
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -66,3 +67,18 @@ def test_excels_csv_files(tmp_path, encoding, between):
     (tmp_path / "runs.csv").write_bytes("Model,Energy (µJ)\r\ncafé’s.pt,3\r\n".replace(",", between).encode(encoding))
     table = read_table(tmp_path / "runs.csv", ("model", "energy_uj"), (), "")
     assert [row for _, row in table.rows] == [{"model": "café’s.pt", "energy_uj": "3"}]
+
+
+@pytest.mark.parametrize(("rate", "macs"), [(8000, 4 * 4), (16000, 2 * 4 * 4)])
+def test_a_number_settles_an_onnx_branch(tmp_path, rate, macs):
+    text = """<ir_version: 10, opset_import: ["": 21]>
+    g (float[1, 4] x, int64 sr) => (float[1, 4] y) <int64 wide = {16000}> {
+        is_wide = Equal(sr, wide)
+        y = If(is_wide) <
+            then_branch = a () => (float[1, 4] twice) { h = MatMul(x, w) twice = MatMul(h, w) },
+            else_branch = b () => (float[1, 4] once) { once = MatMul(x, w) }>
+    }"""
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(torch.rand(4, 4).numpy(), "w"))
+    onnx.save(model, tmp_path / "m.onnx")
+    assert profile(tmp_path / "m.onnx", f"sr={rate}").totals.macs == macs

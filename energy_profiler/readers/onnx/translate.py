@@ -27,7 +27,7 @@ from energy_profiler.ir.graph import (
     Value,
     View,
 )
-from energy_profiler.ir.inputs import Input, shape_text
+from energy_profiler.ir.inputs import Input, Number, shape_text
 from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers, Unresolved
 from energy_profiler.lowering.control import CannotRun, Control
 from energy_profiler.lowering.shapes import Mismatch, require, within_limits
@@ -91,6 +91,10 @@ class _Translation:
     def graph(self) -> Graph:
         builder, pairs = self.builder, zip(self.program.inputs, self.inputs, strict=True)
         inputs = {declared.name: _activation(given.shape, declared) for declared, given in pairs}
+        for given in self.inputs:
+            if isinstance(given, Number) and given.name:
+                self.known[inputs[given.name]] = [given.value]
+                builder.assume(f"The input {given.name[:80]!r} is taken to be {given.value}.")
         outputs = self._run(self.program.body, dict(inputs), {}, nested=False)
         for unused in chain.from_iterable(self.unclaimed.values()):
             builder.add_parameter(ROOT_LAYER, unused.elements, unused.dtype)
