@@ -1,11 +1,8 @@
 """Fits the Cortex-M boards under TensorFlow Lite Micro, and measures the bands of boards that nobody has timed.
 
-python benchmarks/cortex_m.py ../shared/{measured,boards}/measurements.csv
-
-prints the errors. With --write, it also remakes their profiles and cost/tflm/boards.json.
+accuracy.py runs this.
 """
 
-import sys
 from math import expm1, hypot, log, log1p, sqrt
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -13,6 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from families import measurements
 from msgspec.structs import replace
 
 from energy_profiler.cli.streams import progress
@@ -21,16 +19,10 @@ from energy_profiler.cost.target import Hardware
 from energy_profiler.cost.tflm import boards
 from energy_profiler.hardware import load_hardware, shipped_ids
 from energy_profiler.jobs.calibrate import cortex_m, job, latency
-from energy_profiler.jobs.calibrate.boards import spread_of
-from energy_profiler.jobs.calibrate.document import with_fit
-from energy_profiler.jobs.calibrate.measurements import read_measurements
-from energy_profiler.render.backends import markdown
-from energy_profiler.render.views import calibration_layout
+from energy_profiler.jobs.calibrate.bands import spread_of
 
 ROOT = Path(__file__).parents[1]
 PROFILES = ROOT / "hardware_profiles"
-# Labels of close relatives, which are left out together.
-RELATIVES = {"autoencoder": "mlp", "mcunet": "mbv2", "proxyless": "mbv2"}
 
 
 class Board(NamedTuple):
@@ -55,7 +47,7 @@ def cycles_per_instruction(measured):
     found = {}
     for board in (board for board in measured if board.profile.dtype == "int8"):
         rest = np.array(boards.usual_cycles(0, board.profile.model.vectors))
-        amounts, seconds, families = msgspec.structs.astuple(board.samples)
+        amounts, seconds, families, _ = msgspec.structs.astuple(board.samples)
         each = (seconds - amounts @ rest) / amounts[:, :2].sum(1)
         own = median(np.median(each[board.samples.among([family])]) for family in set(families))
         found.setdefault(boards.pipeline(board.profile.core), []).append(own)
@@ -70,13 +62,13 @@ def one_measurement(board, prior):
     """Each row in turn is the measurement, and the other families are predicted."""
     samples, ratios = board.samples, []
     for row, family in enumerate(samples.families):
-        (cycles,) = latency.fit([samples.where(np.arange(len(samples.seconds)) == row)], prior, True)
+        (cycles,) = latency.fit([samples.where(np.arange(len(samples.seconds)) == row)], prior, 0)
         ratios += list((samples.amounts @ cycles / samples.seconds)[~samples.among([family])])
     return np.array(ratios)
 
 
 def left_out(board, prior):
-    ratios = latency.held_out([board.samples], prior, True)[0] / board.samples.seconds
+    ratios = latency.held_out([board.samples], prior, 0)[0] / board.samples.seconds
     return ratios[~np.isnan(ratios)]
 
 
@@ -118,8 +110,8 @@ def held_when_left_out(board, prior, theirs):
     samples, found = board.samples, []
     for family in sorted(set(samples.families)) if len(set(samples.families)) > 1 else ():
         rest = board._replace(samples=samples.where(~samples.among([family])))
-        spread = cortex_m.leaning(spread_of(left_out(rest, prior)), len(set(rest.samples.families)), theirs)
-        (cycles,) = latency.fit([rest.samples], prior, True)
+        spread = cortex_m.spread(spread_of(left_out(rest, prior)), len(set(rest.samples.families)), theirs)
+        (cycles,) = latency.fit([rest.samples], prior, 0)
         found += list(held((samples.amounts @ cycles / samples.seconds)[samples.among([family])], spread))
     return np.array(found)
 
@@ -147,17 +139,18 @@ def trials(measured):
     print(f"| Typical board | {' | '.join(typical)} |\n")
 
 
-def main(tables, write):
+def fitted(tables, write):
+    """With ``write``, remakes cost/tflm/boards.json, on which the fits lean."""
     profiles = {name: load_hardware(name) for name in shipped_ids()}
     profiles = {name: profile for name, profile in profiles.items() if isinstance(profile.model, CortexM)}
-    rows = [row for table in tables for row in read_measurements(table) if row.target in profiles]
-    rows = [replace(row, family=RELATIVES.get(row.family, row.family), ram_bytes=None) for row in rows]
+    rows = [replace(row, ram_bytes=None) for row in measurements(tables, profiles)]
     models = job.trace_all(rows, False, progress)
     measured = []
     for name in dict.fromkeys(row.target for row in rows):
         own = [(row, model) for row, model in zip(rows, models, strict=True) if row.target == name]
         amounts = np.array([cortex_m.amounts(model, profiles[name]) for _, model in own])
-        samples = latency.Samples(amounts, np.array([row.latency_s for row, _ in own]), [row.family for row, _ in own])
+        seconds, families = np.array([row.latency_s for row, _ in own]), [row.family for row, _ in own]
+        samples = latency.Samples(amounts, seconds, families, np.zeros(len(own)))
         measured.append(Board(profiles[name], samples))
     trials([board for board in measured if board.profile.dtype == "int8"])
     spans = [fit.hardware.accuracy.macs for fit in job.fit_folder(rows, models, PROFILES)]
@@ -166,12 +159,4 @@ def main(tables, write):
     if write:
         Path(boards.__file__).with_suffix(".json").write_bytes(msgspec.json.encode(together) + b"\n")
         boards.pooled.cache_clear()
-    fits = job.fit_folder(rows, models, PROFILES)
-    print(markdown.write([calibration_layout.errors_table(fits)]))
-    for fit in fits if write else ():
-        path = PROFILES / f"{fit.hardware.id}.toml"
-        path.write_text(with_fit(path.read_text(), fit, ""))
-
-
-if __name__ == "__main__":
-    main([Path(name) for name in sys.argv[1:] if name != "--write"], "--write" in sys.argv)
+    return job.fit_folder(rows, models, PROFILES)

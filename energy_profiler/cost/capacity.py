@@ -1,6 +1,7 @@
 """What a target offers one model: its memories, and what its runtime takes of them."""
 
 from energy_profiler.cost.cores import kernel_library
+from energy_profiler.cost.models.ethos_u import EthosU
 from energy_profiler.cost.models.simulated import SimulatedProcessor
 from energy_profiler.cost.target import Hardware
 from energy_profiler.cost.tflm.arena import plan_arena
@@ -23,6 +24,7 @@ def capacity_for(hardware: Hardware, kernels: list[Kernel], program: Program | N
         if program.is_derived:
             error, conversion = max(error, _DESIGN_ERROR), _conversion_error(program, kernel_library(hardware))
     runtime = Sizes(hardware.runtime_flash_bytes or 0, ram or 0)
+    has_host = hardware.device_class not in (None, "microcontroller") and not isinstance(hardware.model, EthosU)
     return Capacity(
         hardware.flash_bytes,
         hardware.ram_bytes,
@@ -31,7 +33,7 @@ def capacity_for(hardware: Hardware, kernels: list[Kernel], program: Program | N
         hardware.model.layer_bytes(kernels) if isinstance(hardware.model, SimulatedProcessor) else Sizes(),
         error or 0.0,
         conversion,
-        weights_in_ram=not hardware.flash_bytes and hardware.device_class in ("application", "desktop", "gpu"),
+        weights_in_ram=not hardware.flash_bytes and has_host,
     )
 
 

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from energy_profiler.common import units
+from energy_profiler.cost.bandwidth import transfer_seconds
 from energy_profiler.cost.cores import adder_ratios
 from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.models.cortex_m import CortexM
 from energy_profiler.cost.target import Accuracy, Hardware
 from energy_profiler.cost.tflm.boards import unmeasured
+from energy_profiler.cost.traffic import traffic_of
 from energy_profiler.cost.workload import layer_kind
 from energy_profiler.ir.dtypes import DTYPES
+from energy_profiler.ir.graph import Graph
 from energy_profiler.ir.program import Operator
 from energy_profiler.passes.fuse import Kernel
 from energy_profiler.report import Estimate, Report
@@ -22,10 +25,19 @@ _NO_LANGUAGE_MODEL = (
     "No language model was measured on this target. Writing a token is bound by memory, as a vision model is not, "
     "so tokens a second may be far outside the error band."
 )
+# Assumed. At x times the measured range, each end of a band moves out by x to this power.
+_SIZE_POWER, _BATCH_POWER = 0.1, 0.25
+_UNSEEN_LAYERS = 1.25  # and by this factor, for a kind of layer that was never measured
+_AT_BANDWIDTH = "Latency is the time that the weights or the input take to arrive, at the full bandwidth."
 
 
-def with_estimates(report: Report, hardware: Hardware, kernels: list[Kernel], operators: Sequence[Operator]) -> Report:
+def with_estimates(
+    report: Report, hardware: Hardware, graph: Graph, kernels: list[Kernel], operators: Sequence[Operator]
+) -> Report:
     """Adds the error bands, and each way in which the model lies outside what they rest on."""
+    least_s = sum(transfer_seconds(graph, kernels, traffic_of(kernels), hardware).values())
+    if least_s and report.totals.latency_s and report.totals.latency_s <= least_s * (1 + 1e-9):
+        report = replace(report, assumptions=[*report.assumptions, _AT_BANDWIDTH])
     if not (accuracy := hardware.accuracy):
         return report
     kinds = set(filter(None, map(layer_kind, kernels)))
@@ -41,15 +53,38 @@ def with_estimates(report: Report, hardware: Hardware, kernels: list[Kernel], op
     if not report.is_whole:  # the board's errors were measured on whole counts
         return report
     totals, is_borrowed = report.totals, accuracy.is_borrowed
-    latency = _estimate(totals.latency_s, accuracy.latency_error, accuracy.latency_band, is_borrowed)
-    energy = _estimate(totals.energy_j, accuracy.energy_error, accuracy.energy_band, is_borrowed)
-    return replace(report, latency_estimate=latency, energy_estimate=None if is_borrowed else energy)
+    wider = _extrapolation(accuracy, report, kinds)
+    latency = _estimate(totals.latency_s, accuracy.latency_error, accuracy.latency_band, wider, least_s)
+    if is_borrowed:
+        return replace(report, latency_estimate=latency and replace(latency, is_borrowed=True))
+    least_j = hardware.drawn_j(least_s) or 0
+    energy = _estimate(totals.energy_j, accuracy.energy_error, accuracy.energy_band, wider, least_j)
+    return replace(report, latency_estimate=latency, energy_estimate=energy)
 
 
-def _estimate(value: float | None, error: float | None, band: float | None, is_borrowed: bool) -> Estimate | None:
+def _estimate(
+    value: float | None, error: float | None, band: float | None, wider: float, least: float
+) -> Estimate | None:
     if value is None or error is None or band is None:
         return None
-    return Estimate(value / (1 + band), value * (1 + band), error, is_borrowed)
+    factor = (1 + band) * wider
+    return Estimate(min(max(value / factor, least), value), value * factor, error)
+
+
+def _extrapolation(accuracy: Accuracy, report: Report, layer_kinds: set[str]) -> float:
+    """The factor by which a band widens, 1 within the measured range."""
+    size, batch = times_outside(report.totals.terms, accuracy.macs), times_outside(report.batch, accuracy.batch)
+    return float(size**_SIZE_POWER * batch**_BATCH_POWER * (_UNSEEN_LAYERS if _unseen(accuracy, layer_kinds) else 1))
+
+
+def times_outside(value: int, span: tuple[int, int]) -> float:
+    """1 within the span."""
+    here, least, most = (max(number, 1) for number in (value, *span))
+    return max(least / here, here / most, 1.0)
+
+
+def _unseen(accuracy: Accuracy, layer_kinds: set[str]) -> list[str]:
+    return sorted(layer_kinds - {"adder", *accuracy.layers})
 
 
 def _widened(
@@ -87,8 +122,8 @@ def _basis(hardware: Hardware, accuracy: Accuracy) -> Iterator[Caution]:
             "its error band is borrowed from boards of its class" if accuracy.latency_band else "its error is unknown"
         )
         yield Caution(Topic.FEW_FAMILIES, f"The profile rests on {basis}; {band}.")
-    elif accuracy.families < 4 and not isinstance(hardware.model, CortexM):  # whose band has widened for it
-        text = f"The error band rests on only {accuracy.families} families of models, so it may be too narrow."
+    elif accuracy.families < 4 and not isinstance(hardware.model, CortexM):  # whose instructions say the most
+        text = f"The fit and its error rest on only {accuracy.families} families of models."
         yield Caution(Topic.FEW_FAMILIES, text)
 
 
@@ -100,15 +135,15 @@ def _outside(accuracy: Accuracy, report: Report, layer_kinds: set[str]) -> Itera
         yield Caution(
             Topic.MACS,
             f"At {units.brief_count(terms)} MACs the model is outside the measured range ({measured}), "
-            "so the error may be larger.",
+            "so the error band is wider.",
         )
     least, most = accuracy.batch
     if not least <= batch <= most:
         measured = " to ".join(dict.fromkeys(map(str, accuracy.batch)))
-        text = f"A batch of {batch} is outside the measured range ({measured}), so the error may be much larger."
+        text = f"A batch of {batch} is outside the measured range ({measured}), so the error band is wider."
         yield Caution(Topic.BATCH, text)
-    if unseen := sorted(layer_kinds - {"adder", *accuracy.layers}):
-        text = f"No measured model had {' or '.join(unseen)} layers, so they are outside the fit."
+    if unseen := _unseen(accuracy, layer_kinds):
+        text = f"No measured model had {' or '.join(unseen)} layers, so the error band is wider."
         yield Caution(Topic.UNMEASURED_LAYERS, text)
 
 

@@ -8,11 +8,14 @@ from typing import Any
 from msgspec.structs import asdict, astuple, replace
 
 from energy_profiler.common.shared import shared
+from energy_profiler.cost.bandwidth import transfer_seconds, with_waits
 from energy_profiler.cost.cores import kernel_library
 from energy_profiler.cost.lifetimes import lifetimes
+from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.planner import Plan
 from energy_profiler.cost.target import Hardware, Load, Whole
 from energy_profiler.cost.tflm.arena import plan_arena
+from energy_profiler.cost.tflm.rules import converted
 from energy_profiler.cost.traffic import traffic_of
 from energy_profiler.ir import count
 from energy_profiler.ir.batch import batch_of
@@ -36,8 +39,11 @@ def layer_costs(
     whole = Whole(sum(each.flash for each in traffic), batch_of(graph))
     loads: defaultdict[str, Load] = defaultdict(lambda: Load(whole, [], [], {}))
     rows = _rows(graph, program) if program else graph.layers
-    for op in program.operators if program else ():
+    is_timed_as_converted = isinstance(hardware.model, MeasuredBoard) and hardware.model.seconds.instruction
+    for op in program.operators if program else converted(graph).operators if is_timed_as_converted else ():
         loads[op.layer].operators.append(op)
+    if kernels:
+        loads[kernels[0].head.layer].inputs = sum(value.elements for value in graph.inputs)
     live_bytes, flash_bytes = dict.fromkeys(rows, 0), dict.fromkeys(rows, 0)
     for kernel, moved, live in zip(kernels, traffic, plan.live_bytes, strict=True):
         name = kernel.head.layer
@@ -66,6 +72,7 @@ def layer_costs(
     if is_measured:
         layers = [_on_data(layer, loads[layer.name], hardware) for layer in layers]
         idle = replace(idle, **dict.fromkeys(EFFECTIVE.values(), 0.0))
+    layers = with_waits(graph, layers, transfer_seconds(graph, kernels, traffic, hardware), hardware)
     return layers, _totals(layers, idle, plan.peak_bytes)
 
 

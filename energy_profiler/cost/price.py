@@ -93,7 +93,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
         covers_device=hardware.model.covers_device,
         hardware=hardware.id,
         hardware_class=hardware.group,
-        beyond_measured=_beyond_measured(totals.terms, hardware),
+        beyond_measured=confidence.times_outside(totals.terms, hardware.accuracy.macs) if hardware.accuracy else 1.0,
         hardware_name=f"{hardware.name}, {hardware.runtime}" if hardware.runtime else hardware.name,
         hardware_digest=hardware.digest,
         low_bit_digest=hardware.low_bit_digest if is_low_bit else "",
@@ -127,14 +127,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
     report = report.with_cautions(dtype_cautions(network_dtypes(traced.graph), hardware))
     if totals.adder_terms:
         report = report.with_cautions(confidence.adder_cautions(hardware))
-    return confidence.with_estimates(report, hardware, kernels, program.operators if program else ())
-
-
-def _beyond_measured(terms: int, hardware: Hardware) -> float:
-    if not hardware.accuracy:
-        return 1.0
-    (least, most), terms = hardware.accuracy.macs, max(terms, 1)
-    return max(least / terms, terms / max(most, 1), 1.0)
+    return confidence.with_estimates(report, hardware, graph, kernels, program.operators if program else ())
 
 
 def _converted(graph: Graph, hardware: Hardware) -> Program | None:

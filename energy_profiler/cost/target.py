@@ -31,7 +31,8 @@ class Load(Struct, gc=False):
     work: list[tuple[Node, Work, float]]  # each node, with a piece of work and how many times that is paid for
     kernels: list[tuple[Kernel, Traffic]]  # those that start in this layer
     counts: dict[str, float]  # of that work, by the fields of Counts, where not zero
-    operators: list[Operator] = []  # the interpreter's, on a target that runs TensorFlow Lite Micro
+    operators: list[Operator] = []  # TensorFlow Lite Micro's, on a target that runs them or is timed by them
+    inputs: int = 0  # the elements of the model's inputs, in its first layer
 
 
 class Spent(Struct, frozen=True, kw_only=True, gc=False):
@@ -112,6 +113,8 @@ class Hardware(Struct, frozen=True):
     ram_error: float | None = None
     runs_tflm: bool = False  # TensorFlow Lite Micro then sets its memory and its operators, whatever times them
     kernel_library: str | None = None  # the interpreter's library of kernels, if not CMSIS-NN
+    memory_bytes_per_s: float | None = None  # of the memory that holds the weights
+    input_bytes_per_s: float | None = None  # at which inputs arrive, where that is part of the time
 
     @property
     def clock_mhz(self) -> float | None:

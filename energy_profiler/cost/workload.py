@@ -31,9 +31,14 @@ class Workload(Struct, frozen=True, gc=False):
     other_operation: float = 0  # its arithmetic
     spilled_byte: float = 0  # of activations that do not fit in the cache
     operator: float = 0
+    # These three are counted by layer, and a profile may leave them out.
+    special_operation: float = 0  # a divide, exp or sqrt, fused or not
+    input_element: float = 0  # of the model, which is copied or converted for an accelerator
+    instruction: float = 0  # that CMSIS-NN would run on a Cortex-M4: it tells fast kernel paths from slow ones
 
 
 KINDS = Workload.__struct_fields__
+OPTIONAL_KINDS = KINDS[-3:]
 
 
 def workload(kernel: Kernel, traffic_bytes: int, hardware: Hardware) -> Workload:

@@ -21,7 +21,7 @@ from energy_profiler.errors import ProfileError, one_line, suggest
 from energy_profiler.hardware.any_board import completed
 
 SCHEMA = 1
-DEVICE_CLASSES = ("microcontroller", "application", "desktop", "gpu")
+DEVICE_CLASSES = ("microcontroller", "npu", "application", "edge-gpu", "desktop", "gpu")
 _LOW_BIT_KEY = re.compile(r"^operations\.int[1-7]\.|\.(shift|xnor)(_pj)?$")
 TFLM = "tflite-micro"
 _KEYS = ("schema", "like", "name", "runtime", "interpreter", "kernel_library", "class", "core", "dtype", "notes")
@@ -29,7 +29,7 @@ _CAPACITY_KEYS = (
     *("flash_kib", "ram_kib", "cache_kib"),
     *("ram_bank_kib", "runtime_flash_kib", "runtime_ram_kib", "ram_error_percent"),
 )
-_COMMON_TABLES = ("sources", "power", "capacity", "activations", "accuracy")
+_COMMON_TABLES = ("sources", "power", "capacity", "bandwidth", "activations", "accuracy")
 _MODEL_TABLES = tuple(dict.fromkeys(table for model in COST_MODELS for table in model.tables))
 
 
@@ -46,6 +46,7 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
     assumptions = [one_line(note) for note in file.get("notes", TEXTS, [])]
     capacity = file.table("capacity", _CAPACITY_KEYS)
     power = file.table("power", ("active_mw", "current_ma", "voltage_v", "sleep_mw"))
+    bandwidth = file.table("bandwidth", ("memory_gb_s", "input_gb_s"))
     hardware = Hardware(
         id=hardware_id,
         name=file.text("name", hardware_id),
@@ -65,6 +66,8 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
         runtime_flash_bytes=capacity.size_bytes("runtime_flash_kib", PRICE),
         runtime_ram_bytes=capacity.size_bytes("runtime_ram_kib", PRICE),
         ram_error=capacity.number("ram_error_percent", "%", PRICE) / 100 if "ram_error_percent" in capacity else None,
+        memory_bytes_per_s=bandwidth.number("memory_gb_s", "GB/s") * 1e9 if "memory_gb_s" in bandwidth else None,
+        input_bytes_per_s=bandwidth.number("input_gb_s", "GB/s") * 1e9 if "input_gb_s" in bandwidth else None,
         figures=tuple(file.figures),
         sources=_sources(file.figures),
         assumptions=(),
@@ -74,6 +77,8 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
     )
     if isinstance(hardware.model, CortexM) and not hardware.accuracy:
         hardware = msgspec.structs.replace(hardware, accuracy=unmeasured(hardware.dtype))
+    if hardware.accuracy and hardware.accuracy.is_borrowed:
+        hardware = msgspec.structs.replace(hardware, figures=tuple(map(_as_borrowed, hardware.figures)))
     if (interpreter := file.text("interpreter", TFLM)) != TFLM:
         raise ProfileError(f"interpreter is {brief(interpreter)}; use {TFLM}, or leave it out")
     if hardware.kernel_library not in (None, "esp-nn"):
@@ -95,6 +100,12 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
         assumptions.append(f"Power was not measured: energy assumes {units.si(hardware.power_w, 'W')}.")
     digests = {"digest": _digest(hardware, False), "low_bit_digest": _digest(hardware, True)}
     return msgspec.structs.replace(hardware, assumptions=tuple(dict.fromkeys(assumptions)), **digests)
+
+
+def _as_borrowed(figure: Figure) -> Figure:
+    if not figure.key.startswith(("accuracy.latency", "accuracy.energy")):
+        return figure
+    return msgspec.structs.replace(figure, source=None, assumed="borrowed from other boards; not this one's own")
 
 
 def _cost_model(file: Table, whole: bool, assumptions: list[str]) -> CostModel:
@@ -151,7 +162,7 @@ def _digest(hardware: Hardware, low_bit: bool) -> str:
     Those that only low-bit models need have a digest of their own, so that adding them outdates no other baseline.
     """
     timed = ("latency",) if isinstance(hardware.model, MeasuredBoard) else _MODEL_TABLES  # its clock prices nothing
-    priced = (*timed, "power.", "activations.", "capacity.cache")
+    priced = (*timed, "power.", "activations.", "capacity.cache", "bandwidth.")
     numbers = sorted(
         (f.key, float(f.value))
         for f in hardware.figures

@@ -26,8 +26,8 @@ SIMULATED = "Simulated, not measured on this target."
 # One note for many rows of a table, where each row's own sentence would bury the table.
 SUMMARIES: dict[str, str] = {
     Topic.NOT_MEASURED: "Not measured on this target: the estimate and its error come from other boards.",
-    Topic.MACS: "The model is outside the measured range, so the error may be larger.",
-    Topic.BATCH: "The batch is outside the measured range, so the error may be much larger.",
+    Topic.MACS: "The model is outside the measured range, so the error band is wider.",
+    Topic.BATCH: "The batch is outside the measured range, so the error band is wider.",
     Topic.NO_BATTERY_LIFE: "No battery life: the target gives no energy or sleep power, or cannot sustain the rate.",
     Topic.LOW_SLEEP: "--sleep is under half of the target's own draw, so the battery life may be far too long.",
 }

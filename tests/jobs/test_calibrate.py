@@ -7,13 +7,15 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from pytest import approx
 from torch import nn
 
 import energy_profiler as ep
 from energy_profiler.cli.dispatch import run
+from energy_profiler.cost.tflm.boards import Spread
 from energy_profiler.hardware import load_hardware
-from energy_profiler.jobs.calibrate import host, latency
+from energy_profiler.jobs.calibrate import bands, host, latency
 from energy_profiler.jobs.calibrate.measurements import read_measurements
 from energy_profiler.jobs.calibrate.regression import fit_prices
 
@@ -109,10 +111,24 @@ def test_refitting_says_what_it_replaces(times, capfd):
 
 def test_a_left_out_family_has_no_say_in_its_own_prediction():
     amounts = np.array([[1.0, 2], [2, 1], [3, 5], [4, 1]])
-    boards = [latency.Samples(amounts, amounts @ [1, 1] * speed, list("abcc")) for speed in (1, 7)]
-    spoilt = [latency.Samples(amounts, board.seconds * [1, 1, 9, 0.2], board.families) for board in boards]
-    for board, predicted in zip(boards, latency.held_out(spoilt, np.ones(2), prior_is_fitted=False), strict=True):
+    boards = [latency.Samples(amounts, amounts @ [1, 1] * speed, list("abcc"), np.zeros(4)) for speed in (1, 7)]
+    spoilt = [replace(board, seconds=board.seconds * [1, 1, 9, 0.2]) for board in boards]
+    for board, predicted in zip(boards, latency.held_out(spoilt, np.ones(2), spread=1), strict=True):
         assert predicted[2:] == approx(board.seconds[2:], rel=1e-3)
+
+
+def test_a_time_at_its_floor_does_not_raise_the_prices():
+    amounts = np.array([[1.0], [2], [3], [40], [50]])
+    floors = np.full(5, 20.0)
+    assert fit_prices(amounts, np.maximum(2 * amounts[:, 0], floors), np.ones(1), 0.7, floors=floors) == approx(2, 0.01)
+
+
+def test_a_band_leans_on_its_class_and_never_narrows():
+    own, wide, narrow = Spread(0.05, 0.1), Spread(0.2, 0.6), Spread(0.01, 0.02)
+    assert 1 + bands.leaning(own, 4, wide).band == approx((1.1 * 1.6) ** (0.5 * bands.MARGIN * 1.25**0.5))
+    assert 1 + bands.leaning(own, 4, narrow).band == approx(1.1 ** (bands.MARGIN * 1.25**0.5))
+    assert bands.leaning(own, 2, wide).band > bands.leaning(own, 30, wide).band > own.band
+    assert bands.leaning(own, 2, wide).error == own.error
 
 
 @settings(derandomize=True, max_examples=20, deadline=None)

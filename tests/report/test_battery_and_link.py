@@ -51,7 +51,7 @@ def test_sending(report):
     [
         ("--battery 1Wh --rate 1Hz", "no sleep power"),
         ("--hw board.toml --battery 1Wh --rate 101Hz", "cannot sustain"),
-        ("--hw rpi4-1t --battery 1Wh --rate 1Hz", "no energy"),
+        ("--hw rk3588 --battery 1Wh --rate 1Hz", "no energy"),
         ("--battery 2000mAh --rate 1Hz --sleep 1uW", "2000mAh@3.7V"),
         ("--battery 1Wh --rate 5 --sleep 1uW", "6/min"),
         ("--battery 1Wh", "--rate"),

@@ -7,9 +7,12 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from energy_profiler.common.toml_table import PRICE, Table
+from energy_profiler.cost.models.cortex_m import CortexM, Cycles
 from energy_profiler.cost.target import Hardware, Load, Spent
-from energy_profiler.cost.workload import KINDS, Workload, workload
+from energy_profiler.cost.workload import KINDS, OPTIONAL_KINDS, Workload, workload
 from energy_profiler.passes.fuse import Kernel
+
+_INSTRUCTIONS = CortexM("dsp", 1, Cycles(1, 1, 0, 0))  # its seconds are the number of instructions
 
 
 class MeasuredBoard(Struct, frozen=True):
@@ -24,15 +27,19 @@ class MeasuredBoard(Struct, frozen=True):
         if "clock" in file:  # it changes nothing here, but lets a profile that is like this one scale its times
             file.table("clock", ("frequency_mhz",)).number("frequency_mhz", "MHz")
         table = file.table("latency", ("source", *(f"{kind}_ns" for kind in KINDS)))
-        return cls(Workload(*(table.number(f"{kind}_ns", "ns", PRICE) / 1e9 for kind in KINDS)))
+        priced = (kind for kind in KINDS if kind not in OPTIONAL_KINDS or f"{kind}_ns" in table)
+        return cls(Workload(**{kind: table.number(f"{kind}_ns", "ns", PRICE) / 1e9 for kind in priced}))
 
     def notes(self, kernels: list[Kernel]) -> list[str]:
         return []
 
     def price(self, load: Load, hardware: Hardware) -> Spent:
         """A measured time does not say what it was spent on, so energy is not split."""
-        latency = 0.0
+        seconds = self.seconds
+        latency = load.counts.get("special", 0) * seconds.special_operation + load.inputs * seconds.input_element
+        if seconds.instruction and load.operators:
+            latency += (_INSTRUCTIONS.price(load, hardware).latency_s or 0) * seconds.instruction
         for kernel, traffic in load.kernels:
             amounts = workload(kernel, traffic.activations, hardware)
-            latency += sum(map(mul, astuple(amounts), astuple(self.seconds)))
+            latency += sum(map(mul, astuple(amounts), astuple(seconds)))
         return Spent(energy_j=hardware.drawn_j(latency), latency_s=latency)

@@ -1,12 +1,13 @@
 """From measured models to fitted profiles, with their errors on models left out of the fit."""
 
 from collections.abc import Callable, Sequence
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
+from energy_profiler.cost.bandwidth import transfer_seconds
 from energy_profiler.cost.lifetimes import lifetimes
 from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.models.cortex_m import CortexM, Cycles
@@ -15,17 +16,19 @@ from energy_profiler.cost.price import on_hardware, price
 from energy_profiler.cost.target import Accuracy, Hardware
 from energy_profiler.cost.tflm.boards import Spread, pooled
 from energy_profiler.cost.traffic import traffic_of
-from energy_profiler.cost.workload import Workload, layer_kind, workload
+from energy_profiler.cost.workload import OPTIONAL_KINDS, Workload, layer_kind, workload
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir import count
 from energy_profiler.ir.batch import batch_of
 from energy_profiler.ir.graph import Contract
 from energy_profiler.ir.traced import Traced
 from energy_profiler.jobs.calibrate import cortex_m, latency
+from energy_profiler.jobs.calibrate.bands import leaning, spread_of, typical
 from energy_profiler.jobs.calibrate.measurements import Measurement
 from energy_profiler.jobs.calibrate.regression import Array, misfit
 from energy_profiler.passes.fuse import fuse
 
+_NEGLIGIBLE = 1e-15
 _OVERLAPS = [step / 20 for step in range(21)]
 _SCRATCH_BYTES = [0] + [1024 * 2**power for power in range(8)]
 
@@ -49,7 +52,7 @@ class Check(Struct, frozen=True):
 
     @property
     def error(self) -> float | None:
-        return _error(self.ratios)
+        return spread.error if (spread := spread_of(self.ratios)) else None
 
 
 class Fitted(Struct, frozen=True):
@@ -59,33 +62,65 @@ class Fitted(Struct, frozen=True):
     energy: Check
     ram: Check
     flash: Check  # counted, not fitted
+    samples: latency.Samples
 
 
-def calibrate(boards: Sequence[Board], prior: Workload | Cycles, prior_is_fitted: bool) -> list[Fitted]:
-    """``boards`` are of one class, and lend each other the proportions of their prices."""
+def calibrate(
+    pools: Sequence[Sequence[Board]], prior: Workload | Cycles, spread: float = 0, of_class: Spread | None = None
+) -> list[Fitted]:
+    """The boards of one class. Those of a pool lend each other the proportions of their prices.
+
+    ``spread`` is as for ``latency.fit``. Without ``of_class``, the bands lean on these boards' own errors.
+    """
     start = np.array(prior if isinstance(prior, Cycles) else astuple(prior))
-    start = np.maximum(start, start.max() * 1e-15)  # a price of zero could never move
-    counts = [[_Counts(model, board.facts) for model in board.models] for board in boards]
-    samples = list(map(_samples, boards, counts))
-    prices = latency.fit(samples, start, prior_is_fitted)
-    predictions = latency.held_out(samples, start, prior_is_fitted)
-    is_thin = any(len(set(each.families)) < 2 for each in samples)
-    borrowed = latency.from_one_measurement(samples, start) if is_thin else np.array([])
-    return [_finish(*parts, borrowed) for parts in zip(boards, counts, prices, predictions, strict=True)]
+    start = np.maximum(start, start.max() * _NEGLIGIBLE)  # a model must not take no time
+    counts = [[[_Counts(model, board.facts, prior) for model in board.models] for board in pool] for pool in pools]
+    samples = [list(map(_samples, *each)) for each in zip(pools, counts, strict=True)]
+    prices = [each for pool in samples for each in latency.fit(pool, start, spread)]
+    predictions, spreads = cross_validated(samples, start, spread, of_class)
+    parts = zip(chain(*pools), chain(*counts), chain(*samples), prices, predictions, spreads, strict=True)
+    return [_finish(*each, prior) for each in parts]
+
+
+def cross_validated(
+    pools: Sequence[Sequence[latency.Samples]], prior: Array, spread: float, of_class: Spread | None = None
+) -> tuple[list[Array], list[Spread | None]]:
+    """For each board, its measurements as predicted without their families, and its error and band."""
+    predictions = [each for pool in pools for each in latency.held_out(pool, prior, spread)]
+    own = [spread_of(predicted / board.seconds) for predicted, board in zip(predictions, chain(*pools), strict=True)]
+    of_class, borrowed = of_class or typical(own), None
+    if not all(own):
+        once = (spread_of(each) for pool in pools for each in latency.from_one_measurement(pool, prior, spread))
+        borrowed = typical(once) or of_class
+    spreads = [
+        (known := each or borrowed) and leaning(known, max(len(set(board.families)), 1), of_class)
+        for each, board in zip(own, chain(*pools), strict=True)
+    ]
+    return predictions, spreads
 
 
 class _Counts:
     """One model as one board runs it."""
 
-    def __init__(self, traced: Traced, facts: Hardware) -> None:
+    def __init__(self, traced: Traced, facts: Hardware, prior: Workload | Cycles) -> None:
         graph = on_hardware(traced.graph, facts)[1]
         self._kernels = fuse(graph)
         self._lifetimes = lifetimes(graph, self._kernels)
-        steps = list(zip(self._kernels, traffic_of(self._kernels), strict=True))
-        each = [astuple(workload(kernel, traffic.activations, facts)) for kernel, traffic in steps]
-        self.amounts = np.sum([astuple(Workload()), *each], axis=0, dtype=float)
-        if isinstance(facts.model, CortexM):
-            self.amounts = cortex_m.amounts(traced, facts)
+        traffics = list(traffic_of(self._kernels))
+        steps = list(zip(self._kernels, traffics, strict=True))
+        self.floor_s = sum(transfer_seconds(graph, self._kernels, traffics, facts).values())
+        unbounded = replace(facts, memory_bytes_per_s=None, input_bytes_per_s=None)
+        if isinstance(prior, Cycles):
+            self.amounts = cortex_m.amounts(traced, unbounded)
+        else:
+            counter = replace(unbounded, model=MeasuredBoard(Workload(instruction=1)))
+            whole = Workload(
+                special_operation=sum(count.work(node).special for node in graph.nodes),
+                input_element=sum(value.elements for value in graph.inputs) if steps else 0,
+                instruction=(prior.instruction and price(traced, counter).totals.latency_s) or 0,
+            )
+            each = [astuple(workload(kernel, traffic.activations, facts)) for kernel, traffic in steps]
+            self.amounts = np.sum([astuple(whole), *each], axis=0, dtype=float)
         self.terms = sum(count.work(node).terms for node in graph.nodes if type(node.op) is Contract)
         self.flash_bytes = sum(traffic.flash for _, traffic in steps)
         self.layers = set(filter(None, map(layer_kind, self._kernels)))
@@ -103,10 +138,19 @@ def _samples(board: Board, counts: Sequence[_Counts]) -> latency.Samples:
         np.array([counted.amounts for counted in counts]),
         np.array([measurement.latency_s for measurement in board.measurements]),
         [measurement.family for measurement in board.measurements],
+        np.array([counted.floor_s for counted in counts], dtype=float),
     )
 
 
-def _finish(board: Board, counts: Sequence[_Counts], prices: Array | None, predicted: Array, borrowed: Array) -> Fitted:
+def _finish(
+    board: Board,
+    counts: Sequence[_Counts],
+    samples: latency.Samples,
+    prices: Array | None,
+    predicted: Array,
+    spread: Spread | None,
+    prior: Workload | Cycles,
+) -> Fitted:
     assert prices is not None
     families = [measurement.family for measurement in board.measurements]
     seconds, joules, ram, flash = (
@@ -135,15 +179,16 @@ def _finish(board: Board, counts: Sequence[_Counts], prices: Array | None, predi
 
     times = Check(seconds, predicted)
     energy = left_out(joules, lambda usable: predicted * power(usable))
-    spread = spread_of(times.ratios if len(times.ratios) else borrowed)
-    energy_band = _band(energy.ratios)
     model: CortexM | MeasuredBoard
-    if isinstance(board.facts.model, CortexM):
-        model = cortex_m.fitted(board.facts.model, prices, np.sum([each.amounts for each in counts], axis=0))
-        spread = cortex_m.leaning(spread, len(set(families)), pooled().spreads(board.facts.dtype))
-        energy_band = energy_band and max(energy_band, spread.band)
+    if isinstance(prior, Workload):
+        unpriced = {kind: 0.0 for kind in OPTIONAL_KINDS if not getattr(prior, kind)}
+        model = MeasuredBoard(replace(Workload(*prices.tolist()), **unpriced))
     else:
-        model = MeasuredBoard(Workload(*prices.tolist()))
+        assert isinstance(board.facts.model, CortexM)
+        model = cortex_m.fitted(board.facts.model, prices, samples.amounts.sum(0))
+        spread = cortex_m.spread(spread_of(times.ratios), len(set(families)), pooled().spreads(board.facts.dtype))
+    joule_spread = spread_of(energy.ratios)
+    energy_band = max(joule_spread.band, spread.band) if joule_spread and spread else None
     accuracy = Accuracy(
         len(counts),
         len(set(families)),
@@ -174,6 +219,7 @@ def _finish(board: Board, counts: Sequence[_Counts], prices: Array | None, predi
         energy,
         rams,
         Check(flash, np.array([counted.flash_bytes for counted in counts], dtype=float)),
+        samples,
     )
 
 
@@ -184,17 +230,3 @@ def _layouts(facts: Activations, counts: Sequence[_Counts]) -> dict[Activations,
         replace(facts, overlap=overlap, scratch_bytes=scratch): peaks[overlap] + scratch
         for overlap, scratch in product(_OVERLAPS, _SCRATCH_BYTES)
     }
-
-
-def spread_of(ratios: Array) -> Spread | None:
-    error, band = _error(ratios), _band(ratios)
-    return None if error is None or band is None else Spread(error, band)
-
-
-def _error(ratios: Array) -> float | None:
-    return float(np.median(np.abs(ratios - 1))) if len(ratios) else None
-
-
-def _band(ratios: Array) -> float | None:
-    """Nine in ten lie within a factor of 1 + this; with under ten measurements, all do."""
-    return float(np.expm1(np.quantile(np.abs(np.log(ratios)), 0.9, method="higher"))) if len(ratios) else None

@@ -1,7 +1,5 @@
 """Fits a Cortex-M board's few constants. With few families, its band leans on the errors of all such boards."""
 
-from math import expm1, log1p, sqrt
-
 import numpy as np
 from msgspec.structs import replace
 
@@ -10,9 +8,8 @@ from energy_profiler.cost.price import price
 from energy_profiler.cost.target import Hardware
 from energy_profiler.cost.tflm.boards import Spread, Spreads, usual_cycles
 from energy_profiler.ir.traced import Traced
+from energy_profiler.jobs.calibrate.bands import leaning
 from energy_profiler.jobs.calibrate.regression import Array
-
-_POOLED_FAMILIES = 4  # the pooled band counts as this many of a board's own
 
 
 def amounts(model: Traced, facts: Hardware) -> Array:
@@ -32,10 +29,7 @@ def fitted(facts: CortexM, prices: Array, work: Array) -> CortexM:
     return replace(facts, cycles=cycles)
 
 
-def leaning(own: Spread | None, families: int, pool: Spreads) -> Spread:
+def spread(own: Spread | None, families: int, pool: Spreads) -> Spread:
     """``own`` is from leaving out each of the board's families, which takes two of them."""
-    if own is None:
-        return pool.one_measurement
-    ours, theirs = log1p(own.band), log1p(pool.left_out.band)
-    mixed = (families * ours + _POOLED_FAMILIES * theirs) / (families + _POOLED_FAMILIES)
-    return Spread(own.error, expm1(max(ours, mixed) * sqrt(1 + 1 / families)))
+    # The pooled band has its own margin.
+    return leaning(own, families, pool.left_out, margin=1) if own else pool.one_measurement

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.models.cortex_m import KEYS, CortexM
+from energy_profiler.cost.workload import OPTIONAL_KINDS
 from energy_profiler.hardware.build import SCHEMA, TFLM
 from energy_profiler.jobs.calibrate.boards import Fitted
 
@@ -64,7 +65,8 @@ def with_fit(text: str, fitted: Fitted, citation: str) -> str:
         table, other, prices = "instructions", "latency", dict(zip(KEYS, hardware.model.cycles, strict=True))
     else:
         table, other = "latency", "instructions"
-        prices = {f"{kind}_ns": seconds * 1e9 for kind, seconds in asdict(hardware.model.seconds).items()}
+        each = asdict(hardware.model.seconds).items()
+        prices = {f"{kind}_ns": seconds * 1e9 for kind, seconds in each if seconds or kind not in OPTIONAL_KINDS}
     errors = {
         "latency_error": accuracy.latency_error,
         "latency_band": accuracy.latency_band,

@@ -15,13 +15,14 @@ from energy_profiler.cost.models.cortex_m import CortexM, Cycles
 from energy_profiler.cost.models.ethos_u import EthosU
 from energy_profiler.cost.price import price
 from energy_profiler.cost.target import PROFILE_DTYPES, Hardware
-from energy_profiler.cost.tflm.boards import pipeline, pooled, usual_cycles
+from energy_profiler.cost.tflm.boards import Spread, pipeline, pooled, usual_cycles
 from energy_profiler.cost.workload import Workload
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import load_facts, load_hardware, shipped_ids
 from energy_profiler.ir.doubts import PREMISES
 from energy_profiler.ir.graph import Unknown
 from energy_profiler.ir.traced import Traced
+from energy_profiler.jobs.calibrate.bands import typical, unwidened
 from energy_profiler.jobs.calibrate.boards import Board, Fitted, calibrate
 from energy_profiler.jobs.calibrate.document import replaced, with_fit
 from energy_profiler.jobs.calibrate.measurements import Measurement, read_measurements
@@ -151,12 +152,12 @@ def fit_one(
         prior = start.model.cycles if start and isinstance(start.model, CortexM) else _usual_cycles(facts)
     else:
         prior = (start and _prices(start)) or _shipped_prior(device_class)
-    return calibrate([board], prior, prior_is_fitted=True)[0]
+    return calibrate([[board]], prior, of_class=_shipped_spread(device_class))[0]
 
 
 def fit_folder(measurements: Sequence[Measurement], models: Sequence[Traced], folder: Path) -> list[Fitted]:
     """Every target in the measurements, from the assumed priors alone. This makes the shipped profiles."""
-    by_class: dict[str, list[Board]] = {}
+    by_class: dict[str, dict[str, list[Board]]] = {}
     alone = []
     for target in dict.fromkeys(row.target for row in measurements):
         facts = load_facts(folder / f"{target}.toml")
@@ -165,14 +166,19 @@ def fit_folder(measurements: Sequence[Measurement], models: Sequence[Traced], fo
         rows = [(row, model) for row, model in zip(measurements, models, strict=True) if row.target == target]
         board = Board(_of_class(facts, facts.device_class), [row for row, _ in rows], [model for _, model in rows])
         if isinstance(facts.model, CortexM):
-            alone += calibrate([board], _usual_cycles(facts), prior_is_fitted=True)
+            alone += calibrate([[board]], _usual_cycles(facts))
         else:
-            by_class.setdefault(facts.device_class, []).append(board)
+            by_class.setdefault(facts.device_class, {}).setdefault(pool_of(facts), []).append(board)
     return alone + [
         fitted
-        for name, boards in by_class.items()
-        for fitted in calibrate(boards, CLASSES[name].costs, prior_is_fitted=False)
+        for name, pools in by_class.items()
+        for fitted in calibrate(list(pools.values()), CLASSES[name].costs, CLASSES[name].spread)
     ]
+
+
+def pool_of(facts: Hardware) -> str:
+    """Boards of a class share kernels if their runtimes' first words agree. On microcontrollers, all are alike."""
+    return "" if facts.device_class == "microcontroller" else (facts.runtime or "").replace(",", " ").partition(" ")[0]
 
 
 def _of_class(facts: Hardware, device_class: str) -> Hardware:
@@ -193,7 +199,20 @@ def _measured_ids() -> list[str]:
     return [name for name in shipped_ids() if load_hardware(name).accuracy]
 
 
+def _shipped(device_class: str) -> list[Hardware]:
+    boards = map(load_hardware, _measured_ids())
+    return [board for board in boards if board.device_class == device_class and _prices(board)]
+
+
 def _shipped_prior(device_class: str) -> Workload:
-    boards = [board for board in map(load_hardware, _measured_ids()) if board.device_class == device_class]
-    prices = list(map(astuple, filter(None, map(_prices, boards))))
-    return Workload(*map(geometric_mean, zip(*prices, strict=True)))
+    prices = map(astuple, filter(None, map(_prices, _shipped(device_class))))
+    return Workload(*(geometric_mean(each) if all(each) else 0 for each in zip(*prices, strict=True)))
+
+
+def _shipped_spread(device_class: str) -> Spread | None:
+    stated = (board.accuracy for board in _shipped(device_class))
+    return typical(
+        Spread(each.latency_error or 0, unwidened(each.latency_band or 0, each.families))
+        for each in stated
+        if each and not each.is_borrowed
+    )

@@ -1,15 +1,15 @@
-"""Fits the boards of one class together, and predicts each measurement with its family left out."""
+"""Fits the boards that share kernels together, and predicts each measurement with its family left out."""
 
 from collections.abc import Sequence
+from math import hypot
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from energy_profiler.jobs.calibrate.regression import Array, fit_prices
 
-# How far a class's proportions may lie from the assumed ones, and a board's from its class's, as log ratios.
-_CLASS_SPREAD = 1.5
-_BOARD_SPREAD = 0.7
+_BOARD_SPREAD = 0.7  # how far a board's proportions may lie from those of its kin, as a log ratio
 _MOST_FOLDS = 40
 
 
@@ -19,9 +19,17 @@ class Samples(Struct, frozen=True):
     amounts: Array  # a row a measurement, a column a kind of work
     seconds: Array
     families: Sequence[str]
+    floors: Array  # the seconds that the bandwidth allows
 
     def where(self, kept: np.ndarray) -> "Samples":
-        return Samples(self.amounts[kept], self.seconds[kept], np.asarray(self.families)[kept].tolist())
+        families = np.asarray(self.families)[kept].tolist()
+        return Samples(self.amounts[kept], self.seconds[kept], families, self.floors[kept])
+
+    def predicted(self, prices: Array) -> Array:
+        return np.maximum(self.amounts @ prices, self.floors)
+
+    def prices(self, prior: Array, spread: float) -> Array:
+        return fit_prices(self.amounts, self.seconds, prior, spread, floors=self.floors)
 
     def among(self, families: Sequence[str]) -> np.ndarray:
         return np.isin(self.families, families)
@@ -33,42 +41,49 @@ def folds(families: Sequence[str]) -> list[list[str]]:
     return [names[start::_MOST_FOLDS] for start in range(min(len(names), _MOST_FOLDS))]
 
 
-def fit(boards: Sequence[Samples], prior: Array, prior_is_fitted: bool) -> list[Array | None]:
-    """Each board's prices; None for one without measurements. Only an assumed prior is first fitted to them all."""
-    measured = [board for board in boards if len(board.seconds)]
-    if measured and not prior_is_fitted:
-        prior = _shared(measured, prior)
-    return [fit_prices(b.amounts, b.seconds, prior, _BOARD_SPREAD) if len(b.seconds) else None for b in boards]
+def fit(boards: Sequence[Samples], prior: Array, spread: float) -> list[Array | None]:
+    """Each board's prices; None for one without measurements.
+
+    What the boards share may lie ``spread`` from the prior, as a log ratio. It is 0 for a prior that was fitted.
+    """
+    measured, own = [board for board in boards if len(board.seconds)], _BOARD_SPREAD
+    if len(measured) > 1 and spread:
+        prior = _shared(measured, prior, spread)
+    else:
+        own = hypot(spread, own)
+    return [board.prices(prior, own) if len(board.seconds) else None for board in boards]
 
 
-def _shared(boards: Sequence[Samples], prior: Array) -> Array:
+def _shared(boards: Sequence[Samples], prior: Array, spread: float) -> Array:
     owner = np.repeat(np.arange(len(boards)), [len(board.seconds) for board in boards])
-    amounts, seconds = np.vstack([b.amounts for b in boards]), np.concatenate([b.seconds for b in boards])
-    return fit_prices(amounts, seconds, prior, _CLASS_SPREAD, owner)
+    amounts, seconds, _, floors = map(np.concatenate, zip(*map(astuple, boards), strict=True))
+    return fit_prices(amounts, seconds, prior, spread, owner, floors)
 
 
-def held_out(boards: Sequence[Samples], prior: Array, prior_is_fitted: bool) -> list[Array]:
+def held_out(boards: Sequence[Samples], prior: Array, spread: float) -> list[Array]:
     """Each measurement as predicted with its family left out on every board; NaN where nothing else is left."""
     predictions = [np.full(len(board.seconds), np.nan) for board in boards]
     for fold in folds([family for board in boards for family in board.families]):
-        prices = fit([board.where(~board.among(fold)) for board in boards], prior, prior_is_fitted)
+        prices = fit([board.where(~board.among(fold)) for board in boards], prior, spread)
         for board, fitted, predicted in zip(boards, prices, predictions, strict=True):
             if fitted is not None:
-                predicted[board.among(fold)] = board.amounts[board.among(fold)] @ fitted
+                predicted[board.among(fold)] = board.predicted(fitted)[board.among(fold)]
     return predictions
 
 
-def from_one_measurement(boards: Sequence[Samples], prior: Array) -> Array:
-    """Predicted over measured, had each board been measured only once: the error of a board that was."""
-    ratios = []
+def from_one_measurement(boards: Sequence[Samples], prior: Array, spread: float) -> list[Array]:
+    """For each board, predicted over measured had it been measured only once: the error of a board that was."""
+    found = []
     for board in boards:
+        ratios: list[float] = []
         others = [other for other in boards if other is not board]
         for family in sorted(set(board.families)) if others else ():
             unseen = [other.where(~other.among([family])) for other in others]
             if not (unseen := [other for other in unseen if len(other.seconds)]):
                 continue
-            start, tested = _shared(unseen, prior), board.where(board.among([family]))
+            start, tested = _shared(unseen, prior, spread), board.where(board.among([family]))
             for row in np.flatnonzero(~board.among([family])):
-                prices = fit_prices(board.amounts[[row]], board.seconds[[row]], start, _BOARD_SPREAD)
-                ratios += (tested.amounts @ prices / tested.seconds).tolist()
-    return np.array(ratios)
+                prices = board.where(np.array([row])).prices(start, _BOARD_SPREAD)
+                ratios += (tested.predicted(prices) / tested.seconds).tolist()
+        found.append(np.array(ratios))
+    return found

@@ -8,6 +8,7 @@ Array = NDArray[np.float64]
 
 _MOST_VOTES = 15
 _NOISE = 0.15  # the usual scatter of a measurement about any such model, as a log ratio
+_NEAR = 1.1
 
 
 def misfit(predicted: Array, measured: Array) -> float:
@@ -16,13 +17,20 @@ def misfit(predicted: Array, measured: Array) -> float:
 
 
 def fit_prices(
-    amounts: Array, totals: Array, prior: Array, spread: float, boards: NDArray[np.int_] | None = None
+    amounts: Array,
+    totals: Array,
+    prior: Array,
+    spread: float,
+    boards: NDArray[np.int_] | None = None,
+    floors: Array | None = None,
 ) -> Array:
     """Prices p with ``amounts @ p`` near ``totals``, in the proportions of ``prior`` to within e^±spread.
 
     The errors are log ratios, so a small model weighs as much as a large one, and outliers are damped.
     With ``boards``, each has a speed of its own and they share the proportions.
+    A total that is at its floor says only that the prices come to no more, so it counts only while they do.
     """
+    is_at_floor = np.zeros(len(totals), bool) if floors is None else totals < floors * _NEAR
     board = np.unique(np.zeros(len(totals)) if boards is None else boards, return_inverse=True)[1]
     member = np.eye(board.max() + 1)[board]
     # A board with hundreds of measurements must not outvote the rest of its class.
@@ -32,14 +40,15 @@ def fit_prices(
 
     def parts_and_misses(logs: Array) -> tuple[Array, Array]:
         parts = amounts * prior * np.exp(logs[:kinds])
-        return parts, (np.log(parts.sum(1) / totals) + member @ logs[kinds:]) / _NOISE
+        misses = (np.log(parts.sum(1) / totals) + member @ logs[kinds:]) / _NOISE
+        return parts, np.where(is_at_floor, np.maximum(misses, 0), misses)
 
     def residuals(logs: Array) -> Array:
         return np.concatenate([weights * np.arcsinh(parts_and_misses(logs)[1]), held @ logs])
 
     def slopes(logs: Array) -> Array:
         parts, misses = parts_and_misses(logs)
-        shares = np.hstack([parts / parts.sum(1, keepdims=True), member])
+        shares = np.hstack([parts / parts.sum(1, keepdims=True), member]) * ~(is_at_floor & (misses == 0))[:, None]
         return np.vstack([shares * (weights / (_NOISE * np.hypot(1, misses)))[:, None], held])
 
     speeds = np.log(totals / (amounts @ prior)) @ member / member.sum(0)
