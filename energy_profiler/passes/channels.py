@@ -139,23 +139,24 @@ class _Narrowing:
         if axis := _followed(axis, value.base.shape, value.shape, likely):
             return replace(_resized(value, axis.of(value.shape)), base=base), axis
         if value.elements >= value.base.elements:
-            raise self._refusal(node, "reads its channels in groups, as attention heads or a shuffle do")
+            raise self._refusal(node, "reads its channels in groups, as attention heads do")
         return replace(value, base=base), None
 
     def _contraction(self, number: int, node: Node, op: Contract) -> tuple[Node, _Axis | None]:
         (data, weight, *others), output = node.inputs, node.outputs[0]
         if op.kind == "recurrent" or weight.role == ACTIVATION or (op.kind == "matmul" and op.groups > 1):
             raise self._refusal(node, "is recurrent" if op.kind == "recurrent" else "is attention or a batched product")
-        channels = op.channel_axis
-        if op.kernel:
-            channels = summed = (1 if channels is None else channels) % len(output.shape)
-        else:
-            summed = (op.summed_axes or (-1,))[0] % len(data.shape)
-            channels = len(output.shape) - 1 if channels is None else channels
+        size = op.groups * op.cols // (prod(op.kernel) if op.kind == "conv_transpose" else 1)
+        channels = (1 if op.kernel else len(output.shape) - 1) if op.channel_axis is None else op.channel_axis
+        summed = (channels if op.kernel else (op.summed_axes or (-1,))[0]) % len(data.shape)
+        if size > 1 and output.shape[channels:][:1] != (size,):  # a scale folded in through a view
+            if size not in output.shape:
+                raise self._refusal(node, "returns its channels along several axes")
+            channels = output.shape.index(size)
         data, read = self._read(node, data, summed)
         if read and read.position != summed:
             raise self._refusal(node, "sums over another axis than the channels")
-        new, size = op, output.shape[channels] if output.shape else 1
+        new = op
         if _is_depthwise(op):
             axis = read and read.moved(channels, size)
             new = replace(op, groups=read.after) if read else op
@@ -215,7 +216,7 @@ class _Narrowing:
                     raise self._refusal(node, "joins branches whose channels round differently at this width")
                 raise _Tied(makers)
         if type(op) is Reduce:
-            op = replace(op, work=Work(**{name: read.scaled(amount) for name, amount in asdict(op.work).items()}))
+            op = replace(op, work=_scaled_work(op.work, first.elements, read, op.kind == "normalise" or not axis))
         return replace(node, op=op, inputs=tuple(inputs)), axis
 
     def _layers(self) -> dict[str, LayerInfo]:
@@ -249,6 +250,17 @@ class _Narrowing:
                 left[name] -= old.elements
                 held.setdefault(name, []).append((old, new))
         return held
+
+
+def _scaled_work(work: Work, elements: int, axis: _Axis, may_span_channels: bool) -> Work:
+    """What is done once for all the channels at a position, such as a layer norm's square root, does not shrink."""
+
+    def scaled(amount: int) -> int:
+        once = amount - round(amount / max(elements, 1)) * elements
+        is_once = may_span_channels and once % max(elements // axis.before, 1) == 0
+        return axis.scaled(amount - once) + once if is_once else axis.scaled(amount)
+
+    return Work(**{name: max(scaled(amount), 0) for name, amount in asdict(work).items()})
 
 
 def _total(amount: int, weights: Iterable[Iterable[int]], axis: _Axis | None) -> int:

@@ -25,12 +25,12 @@ def figure(report: Report, metric: str) -> float | None:
     return getattr(report.battery if metric == LIFE else report.totals, LIMITED[metric].field, None)
 
 
-def rank_by(metric: str) -> Callable[[Report], tuple[bool, float]]:
-    """Best first, and last those that cannot run the model."""
+def rank_by(metric: str) -> Callable[[Report], tuple[float, ...]]:
+    """Best first, and last those that cannot run the model. Those without the figure go by energy, then latency."""
 
-    def key(report: Report) -> tuple[bool, float]:
-        value = figure(report, metric)
-        return report.fits is False, inf if value is None else -value if metric == LIFE else value
+    def key(report: Report) -> tuple[float, ...]:
+        values = ((name, figure(report, name)) for name in (metric, "energy", "latency"))
+        return report.fits is False, *(inf if v is None else -v if name == LIFE else v for name, v in values)
 
     return key
 
@@ -47,8 +47,7 @@ def best(reports: Sequence[Report], metric: str) -> Report | None:
         if report.covers_device and report.fits is not False and report.is_whole and not is_far(report)
         if figure(report, metric) is not None and (not report.standing or report.standing.is_shortlisted)
     ]
-    sure = [report for report in able if not report.standing or report.standing.status == "meets"]
-    return min(sure or able, key=rank_by(metric), default=None)
+    return min(able, key=rank_by(metric), default=None)
 
 
 def with_standing(reports: Sequence[Report], limits: Sequence[Limit], rate: str | None) -> list[Report]:

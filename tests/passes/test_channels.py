@@ -92,6 +92,19 @@ def test_mobilenet_v2_is_torchvisions_but_for_its_rounding_and_its_last_layer():
     assert ep.profile(models.MobileNetV2(), SHAPE, what_if="width=.50").totals == ep.profile(real, SHAPE).totals
 
 
+def test_channels_are_followed_through_permutes_and_concatenations():
+    models = pytest.importorskip("torchvision.models")
+
+    def convnext(c):
+        return models.ConvNeXt([models.convnext.CNBlockConfig(*sizes) for sizes in ((c, 2 * c, 2), (2 * c, None, 1))])
+
+    def densenet(c):
+        return models.DenseNet(c // 2, (2, 3), c)
+
+    for build in (convnext, densenet):
+        assert ep.profile(build(48), SHAPE, what_if="width=0.5").totals == ep.profile(build(24), SHAPE).totals
+
+
 @pytest.mark.parametrize(
     ("build", "shape", "why"),
     [

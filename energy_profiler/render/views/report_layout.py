@@ -92,7 +92,7 @@ def _facts(report: Report) -> list[Fact]:
     facts = [*model_facts(report, costs), Fact("Memory", headline.memory_text(report))]
     facts += headline.fit_facts(report)
     if report.hardware == "45nm":  # the default, so its reader may not know that there are others
-        text = "this is bare silicon, and a real board draws about 1,000 times as much; see --hw microcontroller or all"
+        text = "real ones draw about 1,000 times as much; see --hw microcontroller"
         facts.append(Fact("Boards", text))
     facts += firmware_facts.facts(report) + decision_facts.facts(report)
     return facts + [Fact("Caution", text, alarming=True) for text in report.cautions]
