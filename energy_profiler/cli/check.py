@@ -22,7 +22,8 @@ class BudgetOptions:
             "--max",
             metavar="METRIC=LIMIT",
             help=f"A limit on any of {', '.join(LIMITED)}: "
-            "absolute (150uJ) or against the baseline (+5%). On battery_life it is a minimum. Repeat it for several.",
+            "absolute (150uJ) or against the baseline (+5%). On battery_life and tokens_per_s it is a minimum. "
+            "Repeat it for several.",
         ),
     ] = None
     fit: Annotated[bool, Option("--fit", help="The model must fit the board's flash and RAM.")] = False

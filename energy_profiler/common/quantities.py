@@ -51,9 +51,11 @@ _KINDS = {
     "ampere": _Kind("a current, such as 3uA", _PHYSICAL, {"A ampere": 1}, "coulomb"),
     "coulomb": _Kind("a charge, such as 2000mAh", _PHYSICAL, {"Ah ampere_hour": 3600}),
     "hertz": _Kind("a rate, such as 2Hz or 6/min", _PHYSICAL, {"Hz hertz fps": 1}, "count"),
+    "speed": _Kind("tokens a second, such as 5", (), {}, "count"),
     "bits_a_second": _Kind("a bit rate, such as 250kbps", _DIGITAL, {"bps": 1}, "byte"),
 }
 _BARE = {
+    "speed": {"": 1.0},
     # As datasheets and linker scripts write a memory's size.
     "byte": {"": 1.0}
     | {letter + i: 1024.0**n for n, both in enumerate(("Kk", "M", "G"), 1) for letter in both for i in ("", "i")},

@@ -47,6 +47,13 @@ def seconds(value: float | None) -> str:
     return si(value, "s", largest_power=0)
 
 
+def speed(value: float | None) -> str:
+    """So many a second, as in ``4.52`` or ``1,250``."""
+    if value is None:
+        return DASH
+    return count(round(value)) if value >= 100 else _three_figures(value) if value >= 1 else f"{value:.3g}"
+
+
 def count(value: int | None) -> str:
     """Every digit, as in ``27,921,664``."""
     return DASH if value is None else f"{value:,}"

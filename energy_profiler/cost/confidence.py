@@ -43,7 +43,7 @@ def with_estimates(
     kinds = set(filter(None, map(layer_kind, kernels)))
     report = report.with_cautions([*_basis(hardware, accuracy), *_outside(accuracy, report, kinds)])
     if report.generation and isinstance(hardware.model, MeasuredBoard | CortexM):
-        report = report.with_cautions([Caution(Topic.UNMEASURED_LAYERS, _NO_LANGUAGE_MODEL)])
+        report = report.with_cautions([Caution(Topic.NO_LANGUAGE_MODEL, _NO_LANGUAGE_MODEL)])
     if hardware.is_unmeasured:
         report = replace(report, hardware_name=f"{report.hardware_name}, not measured")
     if isinstance(hardware.model, CortexM):

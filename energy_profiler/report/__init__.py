@@ -149,7 +149,7 @@ class Miss(Struct, frozen=True):
 
     @property
     def factor(self) -> float:
-        """How many times better it would have to be. A battery's life is the one figure that can be too low."""
+        """How many times better it would have to be. A battery's life or a speed may be too low."""
         least, most = sorted((self.value, self.limit))
         return most / least if least > 0 else float("inf")
 

@@ -12,6 +12,7 @@ class Topic(StrEnum):
     MACS = "macs-out-of-range"
     BATCH = "batch-out-of-range"
     UNMEASURED_LAYERS = "unmeasured-layers"
+    NO_LANGUAGE_MODEL = "no-language-model"
     NO_BATTERY_LIFE = "no-battery-life"
     LOW_SLEEP = "low-sleep"
 

@@ -18,8 +18,8 @@ from energy_profiler.report.changes import (
     layer_changes,
     revised_figures,
 )
-from energy_profiler.report.limits import Accepted, Budget, Limit
-from energy_profiler.report.metrics import LIFE, METRICS, ON_TARGET
+from energy_profiler.report.limits import Accepted, Budget, Limit, lacks_request
+from energy_profiler.report.metrics import LIFE, LIMITED, METRICS, ON_TARGET
 from energy_profiler.report.unsupported import unsupported_texts
 
 Status = Literal["within", "over", "unknown"]
@@ -107,19 +107,21 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
     for limit in limits:
         if limit.metric == LIFE:
             if report.battery:
-                life = report.battery.life_s
-                short = limit.amount - life if life * ROUNDING < limit.amount else 0
-                outcomes.append(Outcome(LIFE, limit.text, limit.amount, life, None, short, []))
+                outcomes.append(_outcome(report, limit, None))
             else:
                 problems.append(_why_no_life(report))
             continue
-        field = METRICS[limit.metric].field
+        metric = LIMITED[limit.metric]
+        basis = metric.basis or limit.metric
+        field = METRICS[basis].field
         if field in EFFECTIVE.values() and not report.data:
             problems.append(f"{limit.metric} is measured on real samples; give them with --data, or data in the config")
-        elif getattr(report.totals, field) is None:
+        elif lack := lacks_request(limit.metric, report.generation and report.generation.generated_tokens):
+            problems.append(lack)
+        elif metric.of(report) is None:
             problems.append(f"{report.hardware} gives no {limit.metric}; limit another metric or use another target")
         elif limit.share is None:
-            is_apart = field in revised | resampled or limit.metric in repriced
+            is_apart = field in revised | resampled or basis in repriced
             outcomes.append(_outcome(report, limit, None if is_apart else baseline))
         elif baseline and field in resampled:
             how = "without data" if not baseline.data else "on other samples" if report.data else "with data"
@@ -127,7 +129,7 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
                 f"the baseline was made {how}, which changes {limit.metric}; "
                 "give the same --data, or remake it with check --update"
             )
-        elif limit.metric in repriced:
+        elif basis in repriced:
             problems.append(
                 f"the baseline was priced with different numbers in the profile {report.hardware}; "
                 "if that is intended, remake it with check --update"
@@ -137,7 +139,7 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
                 f"the baseline's {limit.metric} on {report.hardware} was priced by another release's rules; "
                 "remake it with check --update, on the models as they were"
             )
-        elif baseline and getattr(baseline.totals, field) is None:
+        elif baseline and metric.of(baseline) is None:
             problems.append(f"the baseline gives no {limit.metric}; remake it with check --update")
         elif baseline:
             outcomes.append(_outcome(report, limit, baseline))
@@ -154,6 +156,10 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
         report.batch,
         unsupported=unsupported_texts(report.unsupported) if budget.must_fit else (),
     )
+
+
+def is_past(value: float, limit: float, metric: str) -> bool:
+    return value * ROUNDING < limit if LIMITED[metric].is_floor else value > limit * ROUNDING
 
 
 def _why_no_life(report: Report) -> str:
@@ -205,11 +211,11 @@ def _mismatch(report: Report, baseline: Report, budget: Budget) -> str | None:
 
 
 def _outcome(report: Report, limit: Limit, baseline: Report | None) -> Outcome:
-    field = METRICS[limit.metric].field
-    value, before = getattr(report.totals, field), getattr(baseline.totals, field) if baseline else None
+    metric = LIMITED[limit.metric]
+    value, before = metric.of(report), metric.of(baseline) if baseline else None
     most = limit.amount + (limit.share or 0) * (before or 0)
-    if value <= most * ROUNDING:
+    if not is_past(value, most, limit.metric):
         return Outcome(limit.metric, limit.text, most, value, before, 0, [])
-    changes = layer_changes(baseline, report, field)[:_SHOWN_CHANGES]
+    changes = layer_changes(baseline, report, metric.field)[:_SHOWN_CHANGES] if limit.metric in METRICS else []
     room = fit.room_text(report, limit.metric, with_code=True) if limit.text == "fit" else ""
-    return Outcome(limit.metric, limit.text, most, value, before, value - most, changes, room)
+    return Outcome(limit.metric, limit.text, most, value, before, abs(value - most), changes, room)

@@ -8,13 +8,14 @@ from msgspec import Struct
 
 from energy_profiler.common.quantities import parse_quantity
 from energy_profiler.errors import ProfileError, suggest
-from energy_profiler.report.metrics import LIFE, LIMITED
+from energy_profiler.report.metrics import LIFE, LIMITED, OF_REQUEST, SPEED
 
 Limits = Mapping[str, Any] | Sequence[str] | str | None
+_ALIASES = {"life": LIFE, "battery": LIFE} | {metric.field: name for name, metric in OF_REQUEST.items()}
 
 
 class Limit(Struct, frozen=True):
-    """At most ``share`` of the baseline plus ``amount``. An absolute limit has no share."""
+    """At most ``share`` of the baseline plus ``amount``, or for a floor at least. An absolute limit has no share."""
 
     metric: str
     text: str  # as it was written
@@ -37,7 +38,7 @@ class Budget(Struct, frozen=True):
 
 def metric_name(typed: str, known: Collection[str] = LIMITED) -> str:
     name = re.sub(r"[- ]", "_", typed.strip().lower())
-    if (name := LIFE if name in ("life", "battery") else name) not in known:
+    if (name := _ALIASES.get(name, name)) not in known:
         raise ProfileError(f"unknown metric {typed!r}; {suggest(name, known)}use one of {', '.join(known)}")
     return name
 
@@ -65,7 +66,16 @@ def parse_assignment(text: str) -> Limit:
     metric, equals, limit = text.partition("=")
     if not equals:
         raise ProfileError(f"cannot read the limit {text!r}; write it as in energy=150uJ or energy=+5%")
-    return parse_limit(metric.rstrip("> " if "life" in metric.lower() else "< "), limit)
+    is_floor = LIMITED[metric_name(metric.rstrip("<> "))].is_floor
+    return parse_limit(metric.rstrip("> " if is_floor else "< "), limit)
+
+
+def lacks_request(metric: str, generated: int | None) -> str:
+    """Why a metric has no value when so many tokens are generated, if that is so."""
+    least = 2 if metric in (SPEED, "energy_per_token") else int(metric in OF_REQUEST)
+    if (generated or 0) >= least:
+        return ""
+    return f"{metric} needs a request for {least} or more tokens; add one, as in --prompt 512 --generate 128"
 
 
 def absolute_limits(given: Limits) -> tuple[Limit, ...]:

@@ -10,15 +10,23 @@ _WRITERS: dict[str, Callable[[Any], str]] = {
     "joule": units.joules,
     "second": units.seconds,
     "duration": units.duration,
+    "speed": units.speed,
     "byte": lambda size: units.byte_size(size and int(size)),
     "count": lambda number: units.count(number and round(number)),
 }
 
 
 class Metric(NamedTuple):
-    field: str  # of Totals
+    field: str
     title: str
     unit: str = "count"
+    part: str = "totals"  # of a Report, which has the field
+    basis: str = ""  # the metric of the totals that it is worked out from
+    is_floor: bool = False  # its limit is the least that will do
+
+    def of(self, report: Any) -> Any:
+        """None if the report does not give it."""
+        return getattr(getattr(report, self.part), self.field, None)
 
     def show(self, value: float | None) -> str:
         return _WRITERS[self.unit](value)
@@ -47,8 +55,15 @@ ON_TARGET = {
     "ram": Metric("peak_ram_bytes", "Peak RAM", "byte"),
 }
 METRICS = ON_TARGET | OF_MODEL
-LIFE = "battery_life"  # its limit is the least that will do
-LIMITED = METRICS | {LIFE: Metric("life_s", "Battery life", "duration")}
+SPEED = "tokens_per_s"
+OF_REQUEST = {
+    "first_token": Metric("first_token_s", "First token", "second", "generation", "latency"),
+    SPEED: Metric("tokens_per_s", "Tokens/s", "speed", "generation", "latency", is_floor=True),
+    "energy_per_token": Metric("energy_per_token_j", "Energy/token", "joule", "generation", "energy"),
+    "cache": Metric("cache_bytes", "Cache", "byte", "generation", "ram"),
+}
+LIFE = "battery_life"
+LIMITED = METRICS | OF_REQUEST | {LIFE: Metric("life_s", "Battery life", "duration", "battery", is_floor=True)}
 BY_FIELD = {metric.field: metric for metric in METRICS.values()}
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import fields
 
 from energy_profiler.ir.doubts import is_whole
 from energy_profiler.ir.work import PRODUCTS
-from energy_profiler.report import Totals
+from energy_profiler.report import Generation, Totals
 
 # Each column's name and type. A figure may also be None.
 FIGURES: dict[str, type] = {
@@ -28,8 +28,9 @@ COLUMNS: dict[str, type] = {
 }
 
 STANDING: dict[str, type] = {"standing": str, "standing_why": str, "shortfall": float}
-# The columns that a battery and limits add.
-ANSWERS: dict[str, type] = {"battery_life_s": float, **STANDING, "largest": bool}
+REQUEST: dict[str, type] = {field.name: int if field.type is int else float for field in fields(Generation)}
+# The columns that a language model's request, a battery and limits add.
+ANSWERS: dict[str, type] = {**REQUEST, "battery_life_s": float, **STANDING, "largest": bool}
 
 # One model, at one input, with one what-if, on one target. It has the COLUMNS, and may have more for a layout.
 Row = dict[str, Any]

@@ -9,20 +9,22 @@ from msgspec.structs import replace
 from energy_profiler.common import units
 from energy_profiler.report import Miss, Report, Standing, fit
 from energy_profiler.report.battery import read_rate
-from energy_profiler.report.gate import ROUNDING
-from energy_profiler.report.limits import Limit
-from energy_profiler.report.metrics import LIFE, LIMITED
+from energy_profiler.report.cautions import Topic
+from energy_profiler.report.gate import is_past
+from energy_profiler.report.limits import Limit, lacks_request
+from energy_profiler.report.metrics import LIFE, LIMITED, SPEED
 
 Item = TypeVar("Item")
 
 FAR = 4  # so many times outside the measured sizes, an estimate is too unsure to be called the best
 _NEAR = 2  # a miss by up to this factor is a near one
 _NEAREST = 3  # how many are shown however far they miss, if nothing passes
-_OF_DEVICE = ("energy", "latency", LIFE)
+_OF_DEVICE = ("energy", "latency", LIFE, "first_token", SPEED, "energy_per_token")
 
 
 def figure(report: Report, metric: str) -> float | None:
-    return getattr(report.battery if metric == LIFE else report.totals, LIMITED[metric].field, None)
+    value: float | None = LIMITED[metric].of(report)
+    return value
 
 
 def rank_by(metric: str) -> Callable[[Report], tuple[float, ...]]:
@@ -30,7 +32,7 @@ def rank_by(metric: str) -> Callable[[Report], tuple[float, ...]]:
 
     def key(report: Report) -> tuple[float, ...]:
         values = ((name, figure(report, name)) for name in (metric, "energy", "latency"))
-        return report.fits is False, *(inf if v is None else -v if name == LIFE else v for name, v in values)
+        return report.fits is False, *(inf if v is None else -v if LIMITED[n].is_floor else v for n, v in values)
 
     return key
 
@@ -65,9 +67,9 @@ def _standing(report: Report, limits: Sequence[Limit], rate: str | None) -> Stan
         metric, show = limit.metric, LIMITED[limit.metric].show
         if (value := figure(report, metric)) is None:
             unknown.append(_gives_no(report, metric))
-        elif _is_past(value, limit):
+        elif is_past(value, limit.amount, metric):
             misses.append(Miss(metric, value, limit.amount))
-        elif _is_past(worst := _worst(report, metric, value), limit):
+        elif is_past(worst := _worst(report, metric, value), limit.amount, metric):
             risks.append(f"{_name(metric)} may be {show(worst)} within its error band")
     if report.unsupported:
         names = " ".join(dict.fromkeys(entry.op for entry in report.unsupported))
@@ -83,24 +85,22 @@ def _standing(report: Report, limits: Sequence[Limit], rate: str | None) -> Stan
 
 
 def _gives_no(report: Report, metric: str) -> str:
+    if lack := lacks_request(metric, report.generation and report.generation.generated_tokens):
+        return lack
     if metric == LIFE and report.totals.energy_j is not None:
         return "it gives no sleep power; give the device's with --sleep"
     return f"it gives no {'energy' if metric == LIFE else _name(metric)}"
-
-
-def _is_past(value: float, limit: Limit) -> bool:
-    return value * ROUNDING < limit.amount if limit.metric == LIFE else value > limit.amount * ROUNDING
 
 
 def _worst(report: Report, metric: str, value: float) -> float:
     """The far end of the error band. Energy without a band of its own has that of the time."""
     totals, latency, energy = report.totals, report.latency_estimate, report.energy_estimate
     factor = latency.high / totals.latency_s if latency and totals.latency_s else 1
-    if metric != "latency" and energy and totals.energy_j:
+    if "latency" not in (metric, LIMITED[metric].basis) and energy and totals.energy_j:
         factor = energy.high / totals.energy_j
     if metric == LIFE and report.battery:
         return value / (1 + report.battery.inference_share * (factor - 1))
-    return value * factor if metric in _OF_DEVICE else value
+    return value / factor if metric == SPEED else value * factor if metric in _OF_DEVICE else value
 
 
 def _other_risks(report: Report, limits_device: bool) -> Iterator[str]:
@@ -110,6 +110,8 @@ def _other_risks(report: Report, limits_device: bool) -> Iterator[str]:
         yield f"it rests on a doubt ({', '.join(dict.fromkeys(doubt.code for doubt in report.doubts))})"
     if limits_device and is_far(report):
         yield "the model is far outside its measurements"
+    if limits_device and Topic.NO_LANGUAGE_MODEL in report.caution_topics:
+        yield "no language model was measured on it"
 
 
 def shortfall(standing: Standing) -> float:
@@ -132,9 +134,9 @@ def standing_text(standing: Standing) -> str:
 def _miss_text(miss: Miss) -> str:
     show, gap = LIMITED[miss.metric].show, abs(miss.value - miss.limit)
     share = f" ({units.percent(gap / miss.limit)})" if miss.limit else ""
-    side = "short of" if miss.metric == LIFE else "over the target's" if miss.is_fit else "over"
+    side = "short of" if LIMITED[miss.metric].is_floor else "over the target's" if miss.is_fit else "over"
     return f"{_name(miss.metric)} is {show(miss.value)}, {show(gap)}{share} {side} {show(miss.limit)}"
 
 
 def _name(metric: str) -> str:
-    return fit.MEMORIES.get(metric, metric.replace("_", " "))
+    return metric if metric == SPEED else fit.MEMORIES.get(metric, metric.replace("_", " "))

@@ -11,7 +11,7 @@ from energy_profiler.report.gate import Outcome
 from energy_profiler.report.metrics import LIMITED
 from energy_profiler.spec import OPTIONS, Spec
 
-_SYMBOLS = {"joule": "J", "second": "s"}
+_SYMBOLS = {"joule": "J", "second": "s", "speed": "/s"}
 
 
 def sweep_command(spec: Spec, target: str, outcomes: Sequence[Outcome]) -> str:

@@ -74,7 +74,7 @@ class Task(Struct, frozen=True):
             return
         variants = ladder.variants(plan.ladder, traced)
         rows = list(self._priced(spec, traced, variants))
-        for inputs in ladder.smaller_inputs(traced.inputs):
+        for inputs in () if traced.graph.tokens else ladder.smaller_inputs(traced.inputs):
             try:
                 smaller = replace(trace(replace(spec, inputs=inputs)), name=self.name)
                 rows += self._priced(spec, smaller, variants)

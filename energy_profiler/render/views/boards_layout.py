@@ -19,7 +19,7 @@ from energy_profiler.render.document import (
 from energy_profiler.render.views import decision_facts, headline
 from energy_profiler.render.views.report_layout import model_facts
 from energy_profiler.report import Estimate, Report, fit, shortlist
-from energy_profiler.report.metrics import LIFE, LIMITED
+from energy_profiler.report.metrics import LIFE, LIMITED, SPEED
 
 # With more targets than this, a report for each would bury the comparison.
 _MOST_FULL_REPORTS = 3
@@ -33,6 +33,12 @@ _CLASSES = {
     "silicon": "Bare silicon, without a device around it",
 }
 _CROWNS = {LIFE: "Longest life", "latency": "Fastest", "energy": "Least energy"}
+_REQUEST_CROWNS = {
+    LIFE: "Longest life",
+    "first_token": "First token",
+    SPEED: "Tokens/s",
+    "energy_per_token": "Energy/token",
+}
 
 
 def suits(reports: Sequence[Report]) -> bool:
@@ -43,11 +49,12 @@ def layout(reports: Sequence[Report], charts: Sequence[Chart] = ()) -> Document:
     first, metric = reports[0], _ranked_by(reports)
     ranked = sorted(reports, key=shortlist.rank_by(metric))
     listed = [report for report in ranked if not report.standing or report.standing.is_shortlisted]
+    merit = "tokens a second" if metric == SPEED else metric.replace("_", " ")
     marks: dict[str, str] = {}
     tables: Document = []
     for name in dict.fromkeys([*_CLASSES, *(report.hardware_class for report in listed)]):
         if group := [report for report in listed if report.hardware_class == name]:
-            title = f"{_CLASSES.get(name, name or 'Targets')}, by {metric.replace('_', ' ')}"
+            title = f"{_CLASSES.get(name, name or 'Targets')}, by {merit}"
             tables += [Heading(title), _table(group, marks, metric == LIFE)]
     shared = [text for text in first.assumptions if all(text in report.assumptions for report in reports)]
     notes = [f"{mark}: {topic}" for topic, mark in marks.items()]
@@ -77,6 +84,8 @@ def _ranked_by(reports: Sequence[Report]) -> str:
     if any(report.battery for report in reports):
         return LIFE
     limited = {text.partition("=")[0] for text in (reports[0].standing.limits if reports[0].standing else ())}
+    if any(shortlist.figure(report, SPEED) for report in reports):
+        return "energy_per_token" if "energy_per_token" in limited else SPEED
     return "energy" if "energy" in limited else "latency"
 
 
@@ -88,7 +97,7 @@ def _answer(reports: Sequence[Report], listed: Sequence[Report]) -> tuple[list[T
         tiles.append(Tile("Shortlist", count, limits, alarming=not listed))
         facts.append(Fact("Shortlist", f"{count} targets run it within {limits}{remedy}", alarming=not listed))
     passed_over: dict[str, None] = {}
-    for metric, label in _CROWNS.items():
+    for metric, label in (_REQUEST_CROWNS if reports[0].generation else _CROWNS).items():
         winner, key = shortlist.best(reports, metric), shortlist.rank_by(metric)
         rivals = [each for each in listed if each.fits is not False and shortlist.figure(each, metric) is not None]
         ahead = (each for each in rivals if shortlist.is_far(each) and (not winner or key(each) < key(winner)))
@@ -135,6 +144,8 @@ def _left_out(ranked: Sequence[Report], any_passes: bool) -> Document:
 def _table(reports: Sequence[Report], marks: dict[str, str], has_battery: bool) -> Table:
     """``marks`` gains a letter for each new caution."""
     rows = []
+    shown = ("first_token", SPEED, "energy_per_token") if reports[0].generation else ("latency", "energy")
+    *times, energy = (LIMITED[name] for name in shown)
     for report in reports:
         notes = [marks.setdefault(text, chr(ord("a") + len(marks))) for text in report.caution_summaries]
         rows.append(
@@ -142,10 +153,11 @@ def _table(reports: Sequence[Report], marks: dict[str, str], has_battery: bool) 
                 report.hardware,
                 report.deployed_dtype,
                 _verdict(report),
-                units.seconds(report.totals.latency_s),
+                *(metric.show(metric.of(report)) for metric in times),
                 "sim." if report.simulated and not report.latency_estimate else _error(report.latency_estimate),
-                units.joules(report.totals.energy_j),
+                energy.show(energy.of(report)),
                 units.byte_size(report.totals.flash_bytes),
+                *([units.byte_size(report.generation.cache_bytes)] if report.generation else []),
                 units.byte_size(report.totals.peak_ram_bytes),
                 *([units.duration(report.battery.life_s if report.battery else None)] if has_battery else []),
                 "".join(sorted(notes)),
@@ -155,8 +167,11 @@ def _table(reports: Sequence[Report], marks: dict[str, str], has_battery: bool) 
         Column("Target", shorten_to=18),
         Column("As", optional=1),
         Column("Fits"),
-        *(Column(title, numeric=True) for title in ("Latency", "Error", "Energy")),
+        *(Column(metric.title, numeric=True) for metric in times),
+        Column("Error", numeric=True, optional=2 if reports[0].generation else 0),
+        Column("J/token" if reports[0].generation else "Energy", numeric=True),
         Column("Flash", numeric=True, optional=2),
+        *([Column("Cache", numeric=True, optional=2)] if reports[0].generation else []),
         Column("RAM", numeric=True, optional=1 if has_battery else 0),
         *([Column("Battery", numeric=True)] if has_battery else []),
         Column("See"),

@@ -16,7 +16,7 @@ from energy_profiler.render.views.changes_layout import changes_table
 from energy_profiler.render.views.headline import batch_facts
 from energy_profiler.report import SCHEMA
 from energy_profiler.report.gate import EXIT_STATUS, Outcome, Status, Verdict
-from energy_profiler.report.metrics import LIFE, LIMITED
+from energy_profiler.report.metrics import LIMITED
 
 _WORDS: dict[Status, str] = {"within": "within budget", "over": "over budget", "unknown": "cannot tell"}
 
@@ -103,7 +103,7 @@ def _document(verdicts: Sequence[Verdict]) -> Document:
     for verdict in verdicts:
         for outcome in verdict.outcomes:
             show = LIMITED[outcome.metric].show
-            missed = "SHORT" if outcome.metric == LIFE else "OVER"
+            missed = "SHORT" if LIMITED[outcome.metric].is_floor else "OVER"
             result = missed if outcome.excess else "unsure" if verdict.problems else "ok"
             rows.append(
                 (verdict.model, verdict.hardware, outcome.metric, show(outcome.value), show(outcome.limit), result)
@@ -144,7 +144,7 @@ def _explanation(verdict: Verdict) -> Document:
 def _excess(outcome: Outcome) -> str:
     show = LIMITED[outcome.metric].show
     share = f" ({units.percent(outcome.excess / outcome.limit)})" if outcome.limit > 0 else ""
-    if outcome.metric == LIFE:
+    if LIMITED[outcome.metric].is_floor:
         return f"is {show(outcome.value)}: {show(outcome.excess)}{share} short of {show(outcome.limit)}"
     basis = f", which is {outcome.room or 'what the board has'}" if outcome.budget == "fit" else ""
     if outcome.baseline is not None:

@@ -10,10 +10,11 @@ from energy_profiler.ir.work import EFFECTIVE
 from energy_profiler.render.document import Cell, Column, Document, Fact, Facts, Heading, Notes, Remark, Table
 from energy_profiler.render.views import chart_layout, decision_facts, headline, rollup
 from energy_profiler.render.views.changes_layout import changes_table
+from energy_profiler.render.views.generation_facts import request_fact, without_request
 from energy_profiler.render.views.report_layout import layer_blocks
 from energy_profiler.report import Report
 from energy_profiler.report.changes import figures_from_other_data, have_other_prices, layer_changes, revised_figures
-from energy_profiler.report.metrics import BY_FIELD, OF_MODEL, ON_TARGET, TERMS, Metric
+from energy_profiler.report.metrics import BY_FIELD, OF_MODEL, OF_REQUEST, ON_TARGET, TERMS, Metric
 
 _UNCHANGED = "as it is"
 _LONGEST_LABEL = 24
@@ -22,7 +23,11 @@ _SHOWN_CHANGES = 15
 
 def saving(first: Report, report: Report, field: str) -> float | None:
     """The fraction of the first model's figure that this one saves, if that can be told."""
-    base, value = getattr(first.totals, field), getattr(report.totals, field)
+    return _saving(first, report, BY_FIELD[field])
+
+
+def _saving(first: Report, report: Report, metric: Metric) -> float | None:
+    base, value, field = metric.of(first), metric.of(report), ON_TARGET.get(metric.basis, metric).field
     return (base - value) / base if base and value is not None and _are_comparable(first, report, field) else None
 
 
@@ -47,6 +52,8 @@ def input_cautions(reports: Sequence[Report]) -> list[str]:
     found = []
     if len({tuple(given.shape for given in report.inputs) for report in reports}) > 1:
         found.append("the inputs differ, so the savings are not like for like; give one --input for all")
+    elif len(_requests(reports)) > 1:
+        found.append("the requests differ, so the savings are not like for like; give one --generate for all")
     pairs = [(group[0], report) for group in by_hardware(reports) for report in group]
     if any(have_other_prices(*pair) for pair in pairs):
         found.append("a profile's numbers differ between the reports, so the savings are not like for like")
@@ -111,13 +118,19 @@ def are_what_ifs(models: Sequence[Report]) -> bool:
     return len(subjects) == 1 and len({report.what_if for report in models}) == len(models)
 
 
-def _what_if(report: Report) -> str:
-    return "+".join(report.what_if) or _UNCHANGED
+def _requests(models: Sequence[Report]) -> list[Fact]:
+    asked = (report.generation for report in models if report.generation)
+    return list(dict.fromkeys(request_fact(each.prompt_tokens, each.generated_tokens) for each in asked))
+
+
+def _what_ifs(models: Sequence[Report]) -> list[str]:
+    joined = without_request if len(_requests(models)) == 1 else "+".join
+    return [joined(report.what_if) or _UNCHANGED for report in models]
 
 
 def _title(models: Sequence[Report]) -> str:
     if are_what_ifs(models):
-        return f"{models[0].model}: {' vs '.join(map(_what_if, models))}"
+        return f"{models[0].model}: {' vs '.join(_what_ifs(models))}"
     return " vs ".join(report.title for report in models)
 
 
@@ -127,7 +140,7 @@ def _first(labels: Sequence[str]) -> str:
 
 def _labels(models: Sequence[Report]) -> list[str]:
     if are_what_ifs(models):
-        return list(map(_what_if, models))
+        return _what_ifs(models)
     names = [report.title for report in models]
     if len(set(names)) == len(names) and max(map(len, names)) <= _LONGEST_LABEL:
         return names
@@ -152,13 +165,14 @@ def _model_facts(models: Sequence[Report], labels: Sequence[str]) -> list[Fact]:
         facts.append(Fact("Input", inputs, assumed) if shared else Fact(label, f"{name}input {inputs}", assumed))
         if report.architecture:
             facts.append(Fact("Built as", headline.architecture_text(report), "architecture" in report.guessed))
+    facts += _requests(models)
     bounds = [[] if report.data else [fact.text for fact in headline.data_facts(report)] for report in models]
     facts += [Fact("Spikes", text, alarming=True) for text in headline.once(bounds, labels)]
     return facts + [Fact("WARNING", text, alarming=True) for text in input_cautions(models)]
 
 
 def _hardware_blocks(group: Sequence[Report], labels: Sequence[str]) -> Document:
-    rows = _metric_rows(group, ON_TARGET)
+    rows = _metric_rows(group, OF_REQUEST | ON_TARGET)
     if set(verdicts := list(map(headline.fit_word, group))) != {units.DASH}:
         rows.append(_row("Fits", verdicts))
     if any(report.battery for report in group):
@@ -197,13 +211,15 @@ def _metric_rows(group: Sequence[Report], metrics: dict[str, Metric]) -> list[li
     rows = []
     for metric in metrics.values():
         field = metric.field
-        if all(getattr(report.totals, field) is None for report in group):
+        if all(metric.of(report) is None for report in group):
             continue
         # Beside a whole device's draw, "compute" could be taken for the processor's share of it.
         title = "Arithmetic energy" if field == "compute_energy_j" and group[0].covers_device else metric.title
-        fractions = (saving(group[0], report, field) for report in group[1:])
+        fractions = (_saving(group[0], report, metric) for report in group[1:])
         savings = ["n/a" if fraction is None else units.percent(fraction) for fraction in fractions]
-        rows.append(_row(title, [metric.show(getattr(report.totals, field)) for report in group], savings))
+        rows.append(
+            _row(title, [metric.show(metric.of(report)) for report in group], () if metric.is_floor else savings)
+        )
     return rows
 
 

@@ -36,6 +36,8 @@ def inputs_text(report: Report) -> str:
 
 def per_inference(reports: Sequence[Report]) -> str:
     """What the figures are for."""
+    if all(report.generation for report in reports):
+        return "Per request"
     batches = dict.fromkeys(report.batch for report in reports)
     return "Per inference" if batches.keys() == {1} else f"Per batch of {' and '.join(map(units.count, batches))}"
 

@@ -6,6 +6,7 @@ from energy_profiler.common import units
 from energy_profiler.render.document import Document, Heading, Notes, Remark, Tile, Tiles
 from energy_profiler.render.views import chart_layout, headline, report_layout, rollup, tree_layout
 from energy_profiler.report import Estimate, Report
+from energy_profiler.report.metrics import OF_REQUEST
 
 
 def layout(report: Report, depth: int | None, top: int | None) -> Document:
@@ -39,11 +40,14 @@ def sources(reports: Sequence[Report]) -> Document:
 
 def _tiles(report: Report) -> Tiles:
     totals = report.totals
-    scope = "an inference" if report.covers_device else "an inference, on operations and memory only"
+    whole = "the whole request" if report.generation else "an inference"
+    scope = whole if report.covers_device else f"{whole}, on operations and memory only"
+    request = ((metric, value) for metric in OF_REQUEST.values() if (value := metric.of(report)) is not None)
     return Tiles(
         [
+            *(Tile(metric.title, metric.show(value), "") for metric, value in request),
             _cost("Energy", totals.energy_j, report.energy_estimate, units.joules, scope, report),
-            _cost("Latency", totals.latency_s, report.latency_estimate, units.seconds, "an inference", report),
+            _cost("Latency", totals.latency_s, report.latency_estimate, units.seconds, whole, report),
             _memory(report, "Peak RAM", totals.peak_ram_bytes, report.ram_limit_bytes),
             _memory(
                 report,

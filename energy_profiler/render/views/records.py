@@ -10,7 +10,7 @@ from energy_profiler.render.backends.spreadsheet import Record
 from energy_profiler.render.views import compare_layout, headline
 from energy_profiler.report import Report
 from energy_profiler.report.metrics import ON_TARGET
-from energy_profiler.report.pareto import COLUMNS, FIGURES, STANDING, Row
+from energy_profiler.report.pareto import COLUMNS, FIGURES, REQUEST, STANDING, Row
 from energy_profiler.report.shortlist import shortfall, standing_text
 
 _CONTEXT = ("input", "batch", "input_source", "deployed_dtype", "model_uncounted", "doubts", "unsupported")
@@ -48,6 +48,7 @@ def report_row(report: Report) -> Row:
         "doubts": headline.doubt_codes(report),
         "notes": [*map(headline.doubt_text, report.doubts), *report.caution_summaries],  # these two are for layouts
         "fit_word": headline.fit_word(report),
+        **(asdict(report.generation) if report.generation else {}),
         **({"battery_life_s": report.battery.life_s} if report.battery else {}),
         **_standing(report),
     }
@@ -96,12 +97,17 @@ def _identity(report: Report) -> dict[str, object]:
 
 def _decisions(report: Report, reports: Sequence[Report]) -> dict[str, object]:
     """A column for each figure of a question that any of the reports answers."""
-    return {
-        f"{question}_{field}": getattr(getattr(report, question), field, None)
-        for question, fields in _DECISIONS.items()
-        if any(getattr(each, question) for each in reports)
-        for field in fields
-    } | _standing(report)
+    request = REQUEST if any(each.generation for each in reports) else ()
+    return (
+        {field: getattr(report.generation, field, None) for field in request}
+        | {
+            f"{question}_{field}": getattr(getattr(report, question), field, None)
+            for question, fields in _DECISIONS.items()
+            if any(getattr(each, question) for each in reports)
+            for field in fields
+        }
+        | _standing(report)
+    )
 
 
 def _pick(row: Row, columns: Iterable[str]) -> dict[str, object]:

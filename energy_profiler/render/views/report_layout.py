@@ -19,7 +19,7 @@ from energy_profiler.render.document import (
     Share,
     Table,
 )
-from energy_profiler.render.views import decision_facts, firmware_facts, headline, npu_facts, rollup
+from energy_profiler.render.views import decision_facts, firmware_facts, generation_facts, headline, npu_facts, rollup
 from energy_profiler.report import Layer, Report
 from energy_profiler.report.metrics import kinds_of_term
 
@@ -56,13 +56,14 @@ def assumptions(report: Report) -> Document:
 
 def model_facts(report: Report, costs: Sequence[Fact] = ()) -> list[Fact]:
     """What holds on any target, around the ``costs`` on one."""
-    totals = report.totals
+    totals, asked = report.totals, report.generation
     work = [units.plural(getattr(totals, kind), PRODUCTS[kind].noun) for kind in kinds_of_term([totals])]
     work += [units.plural(totals.bops, "bit operation")] if headline.has_low_bits(report) else []
     operations = {kind: noun for kind, noun in OPERATIONS.items() if kind in ("mul", "add") or getattr(totals, kind)}
     facts = [
         Fact("Input", headline.inputs_text(report), alarming=headline.input_assumed(report)),
         *headline.batch_facts(report.batch),
+        *([generation_facts.request_fact(asked.prompt_tokens, asked.generated_tokens)] if asked else []),
         *costs,
         Fact("Work", ", ".join(work)),
         *headline.data_facts(report),
@@ -89,8 +90,9 @@ def _facts(report: Report) -> list[Fact]:
     )
     costs = [Fact("Precision", headline.dtype_text(report)), Fact("Energy", energy), Fact("Latency", latency + cycles)]
     costs += npu_facts.facts(report)
-    facts = [*model_facts(report, costs), Fact("Memory", headline.memory_text(report))]
-    facts += headline.fit_facts(report)
+    room = [Fact("Memory", headline.memory_text(report)), *headline.fit_facts(report)]
+    leading = generation_facts.facts(report)
+    facts = [*leading, *room, *model_facts(report, costs)] if leading else [*model_facts(report, costs), *room]
     if report.hardware == "45nm":  # the default, so its reader may not know that there are others
         text = "real ones draw about 1,000 times as much; see --hw microcontroller"
         facts.append(Fact("Boards", text))

@@ -22,9 +22,10 @@ from energy_profiler.render.document import (
     Table,
 )
 from energy_profiler.render.formats import Subject
+from energy_profiler.render.views.generation_facts import request_fact, without_request
 from energy_profiler.render.views.headline import batch_facts
 from energy_profiler.report import SCHEMA
-from energy_profiler.report.metrics import BY_FIELD, TERMS
+from energy_profiler.report.metrics import BY_FIELD, OF_REQUEST, TERMS
 from energy_profiler.report.pareto import Contest, Row, columns_of, contests, doubt_codes, is_shortlisted
 from energy_profiler.report.shortlist import near_misses
 
@@ -65,7 +66,7 @@ def layout(rows: Sequence[Row], interrupted: bool) -> Document:
         document += [_table(contest._replace(rows=shown), notes)] if shown else []
     if untried := dict.fromkeys(text for row in rows for text in row.get("untried", ())):
         document.append(Notes("Not tried", list(untried)))
-    if any(row["what_if"] for row in rows):
+    if any(map(_changes, rows)):
         document.append(Remark(NOT_PREDICTED))
     if notes:
         document.append(Notes("Notes", [f"{number}: {text}" for text, number in notes.items()]))
@@ -140,7 +141,7 @@ def _shortlist(contest: Contest) -> tuple[list[Row], list[Fact]]:
     several = len({row["model"] for row in contest.rows}) > 1
 
     def fact(label: str, row: Row) -> Fact:
-        name = f"{row['model'] + ' ' if several else ''}{row['what_if'] or 'as it is'} at {_size(row)}"
+        name = f"{row['model'] + ' ' if several else ''}{_changes(row) or 'as it is'} at {_size(row)}"
         return Fact(label, ": ".join(filter(None, (name, row["standing_why"]))))
 
     largest = sorted((row for row in passing if row["largest"]), key=lambda row: -row["flops"])
@@ -177,6 +178,10 @@ def _facts(contest: Contest) -> list[Fact]:
         facts.append(Fact("Precision", f"on {contest.hardware}, {'; '.join(texts)}"))
     if sources := dict.fromkeys(row["input_source"] for row in contest.rows if row["input_source"]):
         facts.append(Fact("Input source", ", ".join(sources)))
+    requests = {
+        (row["prompt_tokens"], row["generated_tokens"]): None for row in contest.rows if row.get("prompt_tokens")
+    }
+    facts += [request_fact(*tokens) for tokens in requests]
     return facts + batch_facts(*(row["batch"] for row in contest.rows if row["batch"]))
 
 
@@ -191,11 +196,12 @@ def _table(contest: Contest, notes: dict[str, int]) -> Table:
         return ",".join(str(notes.setdefault(text, len(notes) + 1)) for text in texts)
 
     ranked = BY_FIELD.get(contest.cost) if contest.cost not in _ALWAYS_SHOWN else None
+    are_requests = all(row.get("prompt_tokens") for row in rows)
     columns: dict[Column, list[Cell]] = {
         Column("Model", shorten_to=16): [row["model"] for row in rows],
         Column("*"): ["*" if row["pareto"] else "" for row in rows],
-        Column("Input"): [_size(row) for row in rows],
-        Column("What-if"): [row["what_if"] for row in rows],
+        Column("Input"): ["" if are_requests else _size(row) for row in rows],
+        Column("What-if"): [_changes(row) for row in rows],
         Column("Accuracy", True): [units.DASH if r["accuracy"] is None else f"{r['accuracy']:g}" for r in rows],
         **({Column(ranked.title, True): [ranked.show(row[ranked.field]) for row in rows]} if ranked else {}),
         **{
@@ -203,10 +209,20 @@ def _table(contest: Contest, notes: dict[str, int]) -> Table:
             for kind, metric in TERMS.items()
             if kind != contest.cost and any(row[kind] for row in rows)
         },
-        Column("Energy", True, optional=int(ranked is not None)): [units.joules(row["energy_j"]) for row in rows],
-        Column("Latency", True, optional=int(contest.cost != "latency_s" and "largest" not in rows[0])): [
-            units.seconds(row["latency_s"]) for row in rows
+        **{
+            Column(metric.title, True, optional=2 * (name == "cache")): [
+                metric.show(row.get(metric.field)) for row in rows
+            ]
+            for name, metric in OF_REQUEST.items()
+        },
+        Column("Energy", True, optional=3 if are_requests else int(ranked is not None)): [
+            units.joules(row["energy_j"]) for row in rows
         ],
+        Column(
+            "Latency",
+            True,
+            optional=3 if are_requests else int(contest.cost != "latency_s" and "largest" not in rows[0]),
+        ): [units.seconds(row["latency_s"]) for row in rows],
         Column("Flash", True, optional=2 * (contest.cost != "flash_bytes")): [
             units.byte_size(row["flash_bytes"]) for row in rows
         ],
@@ -222,6 +238,10 @@ def _table(contest: Contest, notes: dict[str, int]) -> Table:
     empty = {"", units.DASH, Count(None)}
     shown = {column: cells for column, cells in columns.items() if not empty.issuperset(cells)}
     return Table(list(shown), list(zip(*shown.values(), strict=True)))
+
+
+def _changes(row: Row) -> str:
+    return without_request(row["what_if"].split("+"))
 
 
 def _size(row: Row) -> str:
