@@ -210,12 +210,13 @@ OPTIONS: dict[str, Option] = {
 
 def parse_spec(given: Mapping[str, Any], **fields: Any) -> Spec:
     """From what a user wrote on the command line or in a config, by each option's key. ``fields`` are taken as is."""
-    written = {f: option for f, option in OPTIONS.items() if f not in fields and _is_set(given.get(option.key))}
+    written = {f: option for f, option in OPTIONS.items() if f not in fields and is_set(given.get(option.key))}
     spec = Spec(**{field: option.parse(given[option.key]) for field, option in written.items()}, **fields)
     return spec.checked()
 
 
-def _is_set(value: Any) -> bool:
+def is_set(value: Any) -> bool:
+    """A count of 0 is a slip to be told, not an option left out."""
     return bool(value) or type(value) is int
 
 

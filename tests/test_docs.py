@@ -21,7 +21,7 @@ EXAMPLES = [
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", text, re.M | re.S))
 ]
 # These need measurements, minutes or a particular model, and have tests of their own.
-ELSEWHERE = ("measurements.csv", "--host", "--arch timm:", "input_ids=", "--hw ethos-")
+ELSEWHERE = ("measurements.csv", "--host", "--arch timm:", "input_ids=", "--prompt", "--hw ethos-")
 COMMANDS = {
     page.name: lines
     for page, text in PAGES.items()

@@ -10,7 +10,7 @@ from energy_profiler.render.formats import FORMATS
 from energy_profiler.render.views.table_layout import COLUMNS
 from energy_profiler.report import Report
 from energy_profiler.report.link import read_link, with_sending
-from energy_profiler.spec import OPTIONS
+from energy_profiler.spec import OPTIONS, is_set
 
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 _MODEL, _TABLE, _DECISIONS = "Model and target", "Table for a paper (any of these gives one)", "Limits and radio"
@@ -35,7 +35,7 @@ class ModelOptions(dict[str, Any]):
     )
 
     def __init__(self, **values: Any) -> None:
-        super().__init__({key: value for key, value in values.items() if value})
+        super().__init__({key: value for key, value in values.items() if is_set(value)})
 
 
 class EachModelOptions(ModelOptions):
