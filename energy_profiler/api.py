@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from energy_profiler.cache import cached
 from energy_profiler.common.lock import ONE_AT_A_TIME
 from energy_profiler.cost.price import price_each
 from energy_profiler.cost.target import Hardware
@@ -105,25 +106,29 @@ def profile_spec(spec: Spec, variants: Sequence[Changes] = (), targets: Sequence
     targets, variants = targets or list(map(load_hardware, spec.targets)), variants or [spec.changes]
     if spec.verify and any(variants):
         raise ProfileError("fvcore cannot count a what-if; leave out --verify")
+
+    def priced(deployed: Traced) -> list[Report]:
+        with _without_garbage_collection():
+            return [report for changes in variants for report in price_variant(spec, deployed, changes, targets)]
+
+    if not spec.verify:
+        return priced(cached(spec, lambda: trace(spec, shows_progress=True)))
     name, opened = _open(spec)
-    with _without_garbage_collection():
-        recorded = _record(name, opened, spec, shows_progress=True)
-        deployed = _deployed(recorded, opened)
-        reports = [report for changes in variants for report in price_variant(spec, deployed, changes, targets)]
-    if not spec.verify or isinstance(opened, OpenedGraph):
-        return reports
+    assert isinstance(opened, OpenedModule)  # a graph was refused
 
     from energy_profiler.verify import recount
 
+    recorded = _record(name, opened, spec, shows_progress=True)
+    reports = priced(deployed := _deployed(recorded, opened))
     verification = recount(opened.module, spec.inputs, spec.kwargs, recorded, deployed.graph)
     return [replace(report, verification=verification) for report in reports]
 
 
-def trace(spec: Spec) -> Traced:
+def trace(spec: Spec, shows_progress: bool = False) -> Traced:
     """The first half of ``profile_spec``: the model as it would be deployed, to be priced any number of times."""
     name, opened = _open(spec)
     with _without_garbage_collection():
-        return _deployed(_record(name, opened, spec), opened)
+        return _deployed(_record(name, opened, spec, shows_progress), opened)
 
 
 def price_variant(spec: Spec, deployed: Traced, changes: Changes, targets: Sequence[Hardware]) -> list[Report]:

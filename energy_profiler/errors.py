@@ -1,9 +1,7 @@
 """The errors that users see. Only a ProfileError is about their input; any other exception is a bug of ours."""
 
 from collections.abc import Collection
-from difflib import get_close_matches
 from pathlib import Path
-from traceback import walk_tb
 
 _PACKAGE = Path(__file__).parent
 
@@ -24,6 +22,8 @@ def explain(error: BaseException) -> str:
         return "ran out of memory; profile a smaller input, or use a larger machine"
     if isinstance(error, OSError) and error.errno:  # a full disk, say
         return first_line(error)
+    from traceback import walk_tb
+
     frames = [(Path(frame.f_code.co_filename), line) for frame, line in walk_tb(error.__traceback__)]
     places = [f" at {file.relative_to(_PACKAGE)}:{line}" for file, line in frames if file.is_relative_to(_PACKAGE)]
     return (
@@ -44,6 +44,8 @@ def first_line(error: BaseException) -> str:
 
 
 def suggest(word: str, choices: Collection[str]) -> str:
+    from difflib import get_close_matches
+
     nearest = get_close_matches(word.lower(), choices, n=1)
     return f"did you mean {nearest[0]}? Otherwise " if nearest else ""
 

@@ -1,3 +1,4 @@
+import os
 from functools import wraps
 
 import pytest
@@ -6,6 +7,8 @@ from energy_profiler import passes
 from energy_profiler.cost import price
 from energy_profiler.ir import validate as validation
 from energy_profiler.passes import what_if
+
+os.environ["ENERGY_PROFILER_CACHE"] = "off"  # for every command that a test starts; the cache's own tests name a folder
 
 latest = [None]  # one pass's result is the next one's input
 

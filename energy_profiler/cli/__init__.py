@@ -1,9 +1,13 @@
 """The ``energy-profile`` command."""
 
+import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
 from typing import NoReturn
+
+from energy_profiler.common import process
 
 _OBJECTS_BEFORE_COLLECTING = 2_000_000
 
@@ -12,6 +16,9 @@ def main() -> NoReturn:
     # Importing torch makes many objects and no garbage. A high threshold pauses the collector for
     # every import, however late it comes, and still lets it run during a long job.
     gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
+    process.claim()
+    status = 2
+    atexit.register(lambda: _leave(status))  # first in, so it runs after every other handler
     try:
         from energy_profiler.cli.dispatch import run
 
@@ -28,3 +35,12 @@ def main() -> NoReturn:
     # Spare the collector its last walk over torch's objects.
     gc.freeze()
     sys.exit(status)
+
+
+def _leave(status: int) -> None:
+    """Taking torch apart, object by object, is a tenth of the command's time. Only the user's code could need it."""
+    if process.is_ours:
+        with suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(status)

@@ -1,9 +1,10 @@
 """The ``check`` command."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
+
+from msgspec import Struct
 
 from energy_profiler.cli.command import Argument, Exit, Option
 from energy_profiler.cli.destination import Destination
@@ -14,8 +15,7 @@ from energy_profiler.report.metrics import LIMITED
 from energy_profiler.spec import parse_spec
 
 
-@dataclass(frozen=True)
-class BudgetOptions:
+class BudgetOptions(Struct, frozen=True):
     limits: Annotated[
         list[str] | None,
         Option(

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from energy_profiler.cli.command import Argument
 from energy_profiler.cli.destination import Destination
@@ -56,7 +56,7 @@ def profile(
     if (output.format or Path(output.file or "").suffix).lower() not in ("graph", ".graph"):
         _report(Comparison([model], spec, [spec.changes]), output, rows, decisions)
         return
-    if spec.battery or any((vars(rows) | vars(decisions)).values()):
+    if spec.battery or any((asdict(rows) | asdict(decisions)).values()):
         raise ProfileError("a graph file holds no report; leave out the options that shape one, such as --top")
     destination = Destination(output.file, "json", [model, *spec.paths])
     with stdout_to_stderr():
@@ -143,7 +143,7 @@ def _report(job: Comparison, output: OutputOptions, rows: RowOptions, decisions:
     destination = Destination(output.file, output.format, job.paths)
     with stdout_to_stderr():
         reports = decisions.answer(job.reports())
-    layout = {"compare": len(reports) > len(job.spec.targets), "changes": bool(job.saved), **vars(rows)}
+    layout = {"compare": len(reports) > len(job.spec.targets), "changes": bool(job.saved), **asdict(rows)}
     destination.write(render(reports, destination.format, **layout, screen=destination.screen()))
     if destination.format == "csv":
         say_each(cautions(reports), "warning: ")

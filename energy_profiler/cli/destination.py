@@ -1,9 +1,7 @@
 """Where a result goes: checked before the work starts, and written whole or not at all."""
 
 import os
-import shutil
-import sys
-import tempfile
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -14,7 +12,7 @@ from energy_profiler.errors import ProfileError
 from energy_profiler.render.backends import junit
 from energy_profiler.render.document import no_charts
 from energy_profiler.render.formats import FORMATS, IMAGES, Subject, find_format
-from energy_profiler.render.screen import PLAIN, Screen
+from energy_profiler.render.screen import PLAIN, Screen, of_stdout
 
 _STDOUT_NAMES = (None, "-", "/dev/stdout")
 # These name an open stream, which must be added to even when a regular file lies behind it.
@@ -78,17 +76,7 @@ class Destination:
         self.write(find_format(self.format).write(subject, self.screen()))
 
     def screen(self) -> Screen:
-        if self._path or self.format != "table":
-            return PLAIN
-        from rich.console import Console
-
-        console = Console()
-        return Screen(
-            # rich would take the width from stdin or stderr, and make piped output vary with the window.
-            width=console.width if sys.stdout.isatty() else PLAIN.width,
-            colour=console.color_system is not None and not (console.no_color or console.legacy_windows),
-            ascii_only=console.options.ascii_only,
-        )
+        return PLAIN if self._path or self.format != "table" else of_stdout()
 
     def write(self, result: str | bytes) -> None:
         content = result.encode() if isinstance(result, str) else result
@@ -128,7 +116,9 @@ class Destination:
             if not os.access(path, os.W_OK):
                 raise ProfileError(f"the output {name!r} is read-only; make it writable or give -o another name")
         if not self._is_stream:
-            tempfile.TemporaryFile(dir=self._path.parent).close()
+            from tempfile import TemporaryFile
+
+            TemporaryFile(dir=self._path.parent).close()
 
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:
@@ -172,7 +162,7 @@ def _replace(path: Path, content: bytes) -> None:
     try:
         with draft.open("xb") as file:
             if path.exists():
-                shutil.copymode(path, draft)
+                draft.chmod(stat.S_IMODE(path.stat().st_mode))
             file.write(content)
         draft.replace(path)
     finally:

@@ -1,17 +1,17 @@
 """A command's ``--help``."""
 
 import inspect
-import shutil
 import textwrap
 from collections.abc import Iterator
 
 from energy_profiler.cli.command import Command, Option
+from energy_profiler.render.screen import of_stdout
 
 _AS_WRITTEN = "\b\n"  # opens a paragraph whose line breaks are kept
 
 
 def help_text(name: str, command: Command, epilog: str = "") -> str:
-    width = max(min(shutil.get_terminal_size().columns, 80) - 2, 50)
+    width = max(min(of_stdout().width, 80) - 2, 50)
     groups: dict[str, list[Option]] = {}
     for option in (*(each.option for each in command.parameters if each is not command.argument), *command.others):
         groups.setdefault(option.group, []).append(option)

@@ -1,8 +1,9 @@
 """The options that commands share. A field added to a group appears in every command that takes the group."""
 
 import inspect
-from dataclasses import dataclass
 from typing import Annotated, Any
+
+from msgspec import Struct
 
 from energy_profiler.cli.command import Option
 from energy_profiler.errors import ProfileError
@@ -51,8 +52,7 @@ class EachModelOptions(ModelOptions):
     )
 
 
-@dataclass(frozen=True)
-class TableOptions:
+class TableOptions(Struct, frozen=True):
     columns: Annotated[
         list[str] | None,
         Option("--columns", metavar="A,B,...", group=_TABLE, help=f"Any of {', '.join(COLUMNS)}."),
@@ -72,8 +72,7 @@ class TableOptions:
     caption: Annotated[str | None, Option("--caption", metavar="TEXT", group=_TABLE, help="Plain text.")] = None
 
 
-@dataclass(frozen=True)
-class OutputOptions:
+class OutputOptions(Struct, frozen=True):
     format: Annotated[
         str | None,
         Option(
@@ -85,8 +84,7 @@ class OutputOptions:
     file: Annotated[str | None, Option("-o", "--output", metavar="FILE", help="Write to FILE, not stdout.")] = None
 
 
-@dataclass(frozen=True)
-class RowOptions:
+class RowOptions(Struct, frozen=True):
     depth: Annotated[
         int | None,
         Option("--depth", metavar="N", min=1, help="Roll layers up to the first N parts of their names."),
@@ -97,8 +95,7 @@ class RowOptions:
     ] = None
 
 
-@dataclass(frozen=True)
-class DecisionOptions:
+class DecisionOptions(Struct, frozen=True):
     """What a cost means against limits, or beside a radio."""
 
     limits: Annotated[

@@ -26,10 +26,12 @@ def say_each(lines: Iterable[str], prefix: str = "") -> None:
 
 def progress(steps: Sequence[Step], label: str) -> Iterable[Step]:
     """A bar on a terminal, and nothing in a log."""
+    if not sys.stderr.isatty():
+        return steps
     from rich.console import Console
     from rich.progress import track
 
-    return track(steps, label, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    return track(steps, label, console=Console(stderr=True), transient=True)
 
 
 @contextmanager

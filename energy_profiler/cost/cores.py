@@ -2,7 +2,7 @@
 
 import tomllib
 from functools import cache
-from importlib import resources
+from pathlib import Path
 
 from energy_profiler.cost.target import Hardware
 
@@ -33,7 +33,7 @@ def adder_ratios(hardware: Hardware) -> dict[str, float]:
 
 @cache
 def _simulated() -> dict[str, float]:
-    ratios = tomllib.loads((resources.files("energy_profiler.cost") / "cores.toml").read_text("utf-8"))["cortex-m4"]
+    ratios = tomllib.loads((Path(__file__).parent / "cores.toml").read_text("utf-8"))["cortex-m4"]
     return {
         "pointwise_mac": ratios["pointwise"],
         "conv3x3_mac": ratios["dense"],

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from functools import cache
-from importlib import resources
+from importlib.util import find_spec
 from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
@@ -16,12 +16,10 @@ from energy_profiler.hardware.build import DEVICE_CLASSES, SCHEMA, build
 from energy_profiler.hardware.like import merged
 from energy_profiler.hardware.search import similar
 
-try:
-    _SHIPPED = Path(str(resources.files("energy_profiler.hardware_profiles")))
-except ModuleNotFoundError:  # Python was started in a clone, whose source comes before any installed copy
-    _SHIPPED = Path(__file__).parents[2] / "hardware_profiles"
-
-
+# Python may have been started in a clone, whose source comes before any installed copy.
+_INSTALLED = find_spec("energy_profiler.hardware_profiles")
+_PLACES = _INSTALLED and _INSTALLED.submodule_search_locations
+_SHIPPED = Path(next(iter(_PLACES))) if _PLACES else Path(__file__).parents[2] / "hardware_profiles"
 _COMPILED = _SHIPPED / "ethos_u"
 CLASSES = (*DEVICE_CLASSES, SILICON)
 _CLASS_NAMES = {name: name for name in CLASSES} | {"mcu": "microcontroller"}

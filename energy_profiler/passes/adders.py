@@ -8,9 +8,9 @@ After:  y = conv(x, w, product="l1")
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
 from math import isqrt, prod
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from energy_profiler.ir.graph import (
@@ -34,15 +34,14 @@ from energy_profiler.passes.l1_terms import Term, l1_terms
 from energy_profiler.passes.patch_functions import move_patch_functions, unread_copies
 
 
-@dataclass(eq=False)
-class _Adder:
+class _Adder(Struct, eq=False):
     source: Value
     layer: str
     terms: int = 0
-    weights: dict[Value, None] = field(default_factory=dict)
-    biases: dict[Value, None] = field(default_factory=dict)
-    patches: set[Value] = field(default_factory=set)  # the unfolded copies of the source that it reads
-    steps: set[int] = field(default_factory=set)  # the nodes that it replaces
+    weights: dict[Value, None] = {}
+    biases: dict[Value, None] = {}
+    patches: set[Value] = set()  # the unfolded copies of the source that it reads
+    steps: set[int] = set()  # the nodes that it replaces
     summed: bool = False
     scaled: bool = False
 

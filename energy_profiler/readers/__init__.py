@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from energy_profiler.common import process
 from energy_profiler.common.lock import ONE_AT_A_TIME
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.readers.opened import OpenedGraph, OpenedModule
@@ -32,6 +33,8 @@ def open_model(
 
     ``arch`` supplies the architecture or the classes that a file lacks. ``trust`` lets a file run its code.
     """
+    if trust:
+        process.share()
     with ONE_AT_A_TIME:
         return _open(os.fspath(spec), arch, trust)
 

@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -12,7 +13,9 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.overrides import TorchFunctionMode
 
+from energy_profiler.common import process
 from energy_profiler.errors import ProfileError, first_line
+from energy_profiler.readers.deferred import dynamo_deferred
 
 _EXTRAS = {"torchvision": "torchvision", "timm": "timm", "transformers": "hf", "gguf": "gguf"}
 
@@ -20,7 +23,8 @@ _EXTRAS = {"torchvision": "torchvision", "timm": "timm", "transformers": "hf", "
 def import_extra(package: str, extra: str = "") -> ModuleType:
     """Import one of the optional model libraries."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        defers = process.is_ours and package in ("torchvision", "timm")
+        with warnings.catch_warnings(action="ignore"), dynamo_deferred() if defers else nullcontext():
             return import_module(package)
     except Exception as error:  # a build for another torch raises more than ImportError
         name = package.partition(".")[0]

@@ -1,7 +1,6 @@
 """Tell what a file is from its content."""
 
 import os
-import zipfile
 from enum import Enum, auto
 from pathlib import Path
 from typing import BinaryIO
@@ -140,6 +139,8 @@ def _varint(file: BinaryIO) -> int:
 
 
 def _sniff_zip(path: Path) -> Kind | Foreign:
+    import zipfile
+
     try:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()

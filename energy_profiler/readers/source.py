@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from energy_profiler.common import process
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.readers.names import suggestion
 from energy_profiler.readers.opened import OpenedModule
@@ -104,6 +105,7 @@ def running(path: Path, folders: Sequence[Path] = ()) -> Iterator[None]:
     """Give the file what ``python file.py`` would, or ``folders`` to import from, and make a failure one line."""
     from energy_profiler.capture.borrow import seeded
 
+    process.share()
     folder = folders[0] if folders else path.resolve().parent
     _forget_siblings_outside(folder)
     saved_path, saved_argv, imported = sys.path[:], sys.argv, set(sys.modules)

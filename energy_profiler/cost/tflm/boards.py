@@ -1,7 +1,7 @@
 """What the measured Cortex-M boards say together about one that was measured little or not at all."""
 
 from functools import cache
-from importlib import resources
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -41,7 +41,7 @@ class Pooled(msgspec.Struct, frozen=True):
 
 @cache
 def pooled() -> Pooled:
-    return msgspec.json.decode((resources.files("energy_profiler.cost.tflm") / "boards.json").read_bytes(), type=Pooled)
+    return msgspec.json.decode((Path(__file__).parent / "boards.json").read_bytes(), type=Pooled)
 
 
 def unmeasured(dtype: str) -> Accuracy:

@@ -1,8 +1,8 @@
 """The instructions that an operator executes on a Cortex-M: each loop's turns times what a turn was seen to take."""
 
+import pathlib
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from importlib import resources
 from typing import NamedTuple
 
 import msgspec
@@ -23,7 +23,7 @@ class Executed(NamedTuple):
 @cache
 def coefficients() -> dict[str, Coefficients]:
     """For each kind of vector instructions in ``cores.CORES``. Remade by benchmarks/instructions.py."""
-    content = (resources.files("energy_profiler.cost.tflm") / "instructions.json").read_bytes()
+    content = (pathlib.Path(__file__).parent / "instructions.json").read_bytes()
     return msgspec.json.decode(content, type=dict[str, Coefficients])
 
 

@@ -5,7 +5,7 @@
 
 from collections.abc import Iterable
 from functools import cache
-from importlib import resources
+from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -50,7 +50,7 @@ class Kernels(Struct, frozen=True):
 
 @cache
 def shipped() -> Kernels:
-    return msgspec.json.decode((resources.files(__package__) / "kernels.json").read_bytes(), type=Kernels)
+    return msgspec.json.decode((Path(__file__).parent / "kernels.json").read_bytes(), type=Kernels)
 
 
 def signature(op: Operator) -> str:

@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Iterator
 
 from rich.cells import cell_len
-from rich.style import Style
 
 from energy_profiler.render.backends.fit import GAP, Strip, fit
 from energy_profiler.render.document import (
@@ -24,6 +23,7 @@ from energy_profiler.render.document import (
 from energy_profiler.render.screen import Screen
 from energy_profiler.render.text import printable
 
+_CODES = {"bold": "1", "dim": "2", "bold red": "1;31", "bold yellow": "1;33"}
 _BAR_WIDTH = 8
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _TO_ASCII = str.maketrans({"µ": "u", "—": "-", "×": "x", "≤": "<=", "─": "-", "█": "#"} | dict.fromkeys(_EIGHTHS, " "))
@@ -93,4 +93,4 @@ def _pad(text: str, width: int, right: bool) -> str:
 
 
 def _paint(text: str, style: str, screen: Screen) -> str:
-    return Style.parse(style).render(text) if screen.colour and style else text
+    return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if screen.colour and style and text else text
