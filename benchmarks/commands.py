@@ -4,6 +4,7 @@ python benchmarks/commands.py
 """
 
 import compileall
+import os
 import subprocess
 import sys
 import tempfile
@@ -57,6 +58,7 @@ def seconds(arguments, folder):
 
 
 if __name__ == "__main__":
+    os.environ["ENERGY_PROFILER_CACHE"] = "off"  # every run is a first run
     compileall.compile_dir(Path(__file__).parents[1] / "energy_profiler", quiet=1)
     with tempfile.TemporaryDirectory() as name:
         write_inputs(Path(name))

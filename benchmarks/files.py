@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 CASES = ("pt2", "onnx", "tflite", "pickle", "checkpoint")
 MODELS = ("mobilenet_v2", "resnet50", "vit_b_16")
 ROUNDS = 5
+os.environ["ENERGY_PROFILER_CACHE"] = "off"  # every run is a first run
 COMMANDS = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 # A child process writes the files, since a child's peak memory starts from its parent's.

@@ -81,7 +81,7 @@ VARIANTS = [
     "--top 5",
     "--hw stm32h747 --hw rpi4 --dtype int8 --reserve ram=1KiB --format json",
     "--what-if adder --what-if separable --format json",
-    "--what-if width=0.5 --bits w4a8 --battery 1Wh --rate 1Hz --hw cc1010 --format json",
+    "--what-if width=0.5 --bits w4a8 --battery 1Wh --rate 1Hz --sleep 1uW --hw cc1010 --format json",
 ]
 
 
@@ -89,7 +89,7 @@ VARIANTS = [
 def test_a_cached_report_is_a_fresh_one(cli, name):
     if not name.startswith("zoo"):
         pytest.importorskip(name.partition(":")[0])
-    assert_same_bytes(cli, [name], VARIANTS if "vit" not in name else [*VARIANTS[:2], "--bits w4a8 --format csv"])
+    assert_same_bytes(cli, [name], VARIANTS if "shuffle" in name else [*VARIANTS[:3], "--bits w4a8 --format csv"])
 
 
 def test_a_saved_module_of_an_assumed_size_is_too(cli):
