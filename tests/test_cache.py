@@ -81,7 +81,7 @@ VARIANTS = [
     "--top 5",
     "--hw stm32h747 --hw rpi4 --dtype int8 --reserve ram=1KiB --format json",
     "--what-if adder --what-if separable --format json",
-    "--what-if width=0.5 --bits w4a8 --battery 1Wh --rate 1Hz --sleep 1uW --hw cc1010 --format json",
+    "--what-if width=0.5 --bits w4a8 --battery 1Wh --rate 1/min --sleep 1uW --hw rpi4 --format json",
 ]
 
 
