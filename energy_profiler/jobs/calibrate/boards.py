@@ -24,6 +24,7 @@ from energy_profiler.ir.graph import Contract
 from energy_profiler.ir.traced import Traced
 from energy_profiler.jobs.calibrate import cortex_m, latency
 from energy_profiler.jobs.calibrate.bands import leaning, spread_of, typical
+from energy_profiler.jobs.calibrate.latency import Samples
 from energy_profiler.jobs.calibrate.measurements import Measurement
 from energy_profiler.jobs.calibrate.regression import Array, misfit
 from energy_profiler.passes.fuse import fuse
@@ -62,7 +63,7 @@ class Fitted(Struct, frozen=True):
     energy: Check
     ram: Check
     flash: Check  # counted, not fitted
-    samples: latency.Samples
+    samples: Samples
 
 
 def calibrate(
@@ -78,12 +79,13 @@ def calibrate(
     samples = [list(map(_samples, *each)) for each in zip(pools, counts, strict=True)]
     prices = [each for pool in samples for each in latency.fit(pool, start, spread)]
     predictions, spreads = cross_validated(samples, start, spread, of_class)
-    parts = zip(chain(*pools), chain(*counts), chain(*samples), prices, predictions, spreads, strict=True)
-    return [_finish(*each, prior) for each in parts]
+    fits = zip(prices, predictions, spreads, strict=True)
+    boards = zip(chain(*pools), chain(*counts), chain(*samples), strict=True)
+    return [_finish(*board, *fit, prior) for board, fit in zip(boards, fits, strict=True)]
 
 
 def cross_validated(
-    pools: Sequence[Sequence[latency.Samples]], prior: Array, spread: float, of_class: Spread | None = None
+    pools: Sequence[Sequence[Samples]], prior: Array, spread: float, of_class: Spread | None = None
 ) -> tuple[list[Array], list[Spread | None]]:
     """For each board, its measurements as predicted without their families, and its error and band."""
     predictions = [each for pool in pools for each in latency.held_out(pool, prior, spread)]
@@ -130,11 +132,11 @@ class _Counts:
         return Activations(overlap=overlap).plan(self._kernels, self._lifetimes).peak_bytes
 
 
-def _samples(board: Board, counts: Sequence[_Counts]) -> latency.Samples:
+def _samples(board: Board, counts: Sequence[_Counts]) -> Samples:
     for measurement, counted in zip(board.measurements, counts, strict=True):
         if not counted.amounts.any():
             raise ProfileError(f"{measurement.place}: the model does no work to explain its time; remove the row")
-    return latency.Samples(
+    return Samples(
         np.array([counted.amounts for counted in counts]),
         np.array([measurement.latency_s for measurement in board.measurements]),
         [measurement.family for measurement in board.measurements],
@@ -145,7 +147,7 @@ def _samples(board: Board, counts: Sequence[_Counts]) -> latency.Samples:
 def _finish(
     board: Board,
     counts: Sequence[_Counts],
-    samples: latency.Samples,
+    samples: Samples,
     prices: Array | None,
     predicted: Array,
     spread: Spread | None,
