@@ -148,7 +148,7 @@ def test_must_fit(cli):
         ("check m.pt --max energy=+5% --baseline main.json --input 2x100", "is for the input 1x100"),
         ("check any_size.pt --max macs=1G", "is a guess"),
         ("check weights.pt --max macs=1G", "the architecture"),
-        ("check m.pt --max energy=1J --hw rpi4-1t", "gives no energy"),
+        ("check m.pt --max energy=1J --hw rk3588", "gives no energy"),
         ("check m.pt --fit", "no memory sizes"),
         ("check odd.py:Odd --input 2x2 --max macs=1G", "aten::linalg_pinv"),
         ("check m.pt --max macs=1G --update", "nowhere to write"),
