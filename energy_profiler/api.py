@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from energy_profiler.lowering.custom import Rules, UserRule
 from energy_profiler.lowering.named_sizes import Unbounded, giving
 from energy_profiler.passes import deploy
 from energy_profiler.passes.dtypes import network_dtypes
+from energy_profiler.passes.training.backward import with_backward
+from energy_profiler.passes.training.marks import as_trained, with_marks
 from energy_profiler.passes.what_if import Changes, apply
 from energy_profiler.readers import open_model
 from energy_profiler.readers.declared import trace_graph
@@ -50,6 +53,8 @@ def profile(
     rate: str | None = None,
     sleep: str | None = None,
     max: Limits = None,
+    training: bool = False,
+    train: Sequence[str] | str = (),
     arch: str | None = None,
     trust: bool = False,
     rules: Mapping[Any, UserRule] | None = None,
@@ -74,6 +79,8 @@ def profile(
         rate: How often the model runs, as in ``6/min``.
         sleep: The draw between inferences, as in ``10uW``. By default, the target's.
         max: Limits, as in ``{"latency": "20ms"}``, against which the report then gives its ``standing``.
+        training: Price one step of training: forward, backward and a plain SGD update.
+        train: Globs of the layers or parameters to train. By default, those that require a gradient.
         arch: The architecture of a file that holds only weights, or the Python file with a saved module's classes.
         trust: Allow a file that runs code when it is opened, such as TorchScript.
         rules: Your own counts for a module class or an operator, each a function from a Call to Work.
@@ -119,7 +126,7 @@ def profile_spec(spec: Spec, variants: Sequence[Changes] = (), targets: Sequence
     from energy_profiler.verify import recount
 
     recorded = _record(name, opened, spec, shows_progress=True)
-    reports = priced(deployed := _deployed(recorded, opened))
+    reports = priced(deployed := _deployed(recorded, opened, spec))
     verification = recount(opened.module, spec.inputs, spec.kwargs, recorded, deployed.graph)
     return [replace(report, verification=verification) for report in reports]
 
@@ -128,12 +135,12 @@ def trace(spec: Spec, shows_progress: bool = False) -> Traced:
     """The first half of ``profile_spec``: the model as it would be deployed, to be priced any number of times."""
     name, opened = _open(spec)
     with _without_garbage_collection():
-        return _deployed(_record(name, opened, spec, shows_progress), opened)
+        return _deployed(_record(name, opened, spec, shows_progress), opened, spec)
 
 
 def price_variant(spec: Spec, deployed: Traced, changes: Changes, targets: Sequence[Hardware]) -> list[Report]:
     """The second half: a report on each target."""
-    changed = apply(deployed, changes)
+    changed = apply(deployed, changes).after(with_backward)
     labels = tuple(label for label in spec.labels if label not in changed.what_if)  # a graph file has its own
     labelled = replace(changed, what_if=changed.what_if + labels)
     is_named = isinstance(spec.model, str | os.PathLike)
@@ -157,6 +164,8 @@ def _without_garbage_collection() -> Iterator[None]:
 def _open(spec: Spec) -> tuple[str, OpenedModule | OpenedGraph]:
     if spec.tokens and (spec.verify or spec.data is not None):
         raise ProfileError("--verify and --data take one forward pass; leave them out, or --prompt and --generate")
+    if spec.trained is not None and (spec.verify or spec.data is not None or spec.tokens):
+        raise ProfileError("--verify, --data, --prompt and --generate are for inference; leave them out, or --training")
     if not isinstance(spec.model, str | os.PathLike):
         if spec.arch:
             raise ProfileError("a live module is its own architecture; leave out arch")
@@ -169,7 +178,21 @@ def _open(spec: Spec) -> tuple[str, OpenedModule | OpenedGraph]:
     return name, opened
 
 
-def _deployed(recorded: Traced, opened: OpenedModule | OpenedGraph) -> Traced:
+def _for_training(recorded: Traced, opened: OpenedModule | OpenedGraph, spec: Spec, globs: list[str]) -> Traced:
+    if isinstance(opened, OpenedModule):
+        return recorded.after(as_trained)
+    if recorded.graph.tokens or (recorded.graph.is_training and not set(spec.labels) <= set(recorded.what_if)):
+        saved = " ".join(recorded.what_if)
+        raise ProfileError(f"{recorded.name!r} was saved with {saved}; save it again with what you want to train")
+    if recorded.graph.is_training:
+        return recorded
+    deployed = recorded if opened.saved else recorded.after(deploy)
+    return replace(deployed.after(partial(with_marks, globs)), program=None)
+
+
+def _deployed(recorded: Traced, opened: OpenedModule | OpenedGraph, spec: Spec) -> Traced:
+    if (globs := spec.trained) is not None:
+        return _for_training(recorded, opened, spec, globs)
     if isinstance(opened, OpenedGraph) and opened.saved:
         return recorded
     traced = recorded if recorded.graph.tokens else recorded.after(deploy)  # a request is joined from deployed passes
@@ -191,8 +214,10 @@ def _trace(name: str, opened: OpenedModule | OpenedGraph, spec: Spec, shows_prog
             keywords, rules = dict(spec.kwargs or {}), Rules(spec.rules)
             return trace_on_data(opened.module, spec.inputs, keywords, rules, spec.data, shows_progress)
         from energy_profiler.capture.live import trace_module
+        from energy_profiler.capture.training import training
 
-        return trace_module(opened.module, spec.inputs, spec.kwargs, opened.inputs, Rules(spec.rules))
+        with training(spec.trained):
+            return trace_module(opened.module, spec.inputs, spec.kwargs, opened.inputs, Rules(spec.rules))
 
 
 def _record(name: str, opened: OpenedModule | OpenedGraph, spec: Spec, shows_progress: bool = False) -> Traced:

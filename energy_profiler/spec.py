@@ -115,6 +115,14 @@ class Spec(Struct, frozen=True):
     sleep: Annotated[str | None, Option(
         "--sleep", "POWER", help="The draw between inferences: 10uW or 3uA@3.3V.  [default: the target's]",
     )] = None
+    training: Annotated[bool, Option(
+        "--training", None, type=bool, varies=True, labels=True,
+        help="Price one step of training: forward, backward and a plain SGD update.",
+    )] = False
+    train: Annotated[Sequence[str] | str | None, Option(
+        "--train", "GLOB", type=list[str], varies=True, labels=True,
+        help="Train only these layers or parameters, as in fc or '*.bias'.  [default: those that require a gradient]",
+    )] = ()
     # fmt: on
     max: Limits = None  # for a shortlist. Those of check are a Budget's, since they may be against a baseline.
     kwargs: Mapping[str, Any] | None = None
@@ -163,6 +171,11 @@ class Spec(Struct, frozen=True):
                 raise ProfileError(f"{flag} is {count!r}; give a whole number of tokens, from 1 to {_MOST_TOKENS:,}")
         return Tokens(int(self.prompt or 1), int(self.generate or 1)) if self.prompt or self.generate else None
 
+    @property
+    def trained(self) -> list[str] | None:
+        """The globs of a training step, which may be none. None for inference."""
+        return sorted(set(map(str, _several(self.train)))) if self.training or self.train else None
+
     def settled(self) -> "Spec":
         """With its changes checked now, and alike however they were spelt."""
         _ = parse_reserve(self.reserve), self.tokens
@@ -198,7 +211,9 @@ class Spec(Struct, frozen=True):
     @property
     def labels(self) -> tuple[str, ...]:
         """As in ``prompt=128``, or the bare key for a flag."""
-        given = ((option.key, getattr(self, field)) for field, option in OPTIONS.items() if option.labels)
+        globs = self.trained  # in brackets, or train=w1 would be a setting of --bits
+        spec = replace(self, training=globs is not None, train=globs and f"[{','.join(globs)}]")
+        given = ((option.key, getattr(spec, field)) for field, option in OPTIONS.items() if option.labels)
         sizes = (f"{name}={size}" for name, size in sorted(parse_sizes(self.size).items()))
         return (*(key if value is True else f"{key}={value}" for key, value in given if value), *sizes)
 

@@ -28,6 +28,7 @@ from energy_profiler.capture.recorder import Observer, Recorder
 from energy_profiler.capture.shapes import Rejected
 from energy_profiler.capture.structure import map_tensors, tensors_in
 from energy_profiler.capture.tracker import Tracker
+from energy_profiler.capture.training import TrainingBuilder, calls_backward, new_builder
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.ir.builder import Builder, TooLarge, tensor
 from energy_profiler.ir.doubts import Code
@@ -37,6 +38,10 @@ from energy_profiler.ir.notes import STEADY
 from energy_profiler.lowering.custom import Rules
 
 _NO_PATH = "no output is computed from the input in PyTorch, so the work that makes them is not counted"
+_CALLS_BACKWARD = (
+    "calls backward() or autograd.grad() in its forward, which cannot be followed; return the output or the loss, "
+    "and --training adds the backward pass and the update"
+)
 _NO_WEIGHTS = "the model's weights hold no values to measure with; give its trained weights, or leave out --data"
 
 
@@ -182,7 +187,7 @@ class _Pass:
     ) -> None:
         self._module, self._arguments, self._rules = module, arguments, rules
         self._with_values, self._carried, self._flipped = with_values, carried, flipped
-        self._builder = Builder()
+        self._builder = new_builder()
         self._layers = Layers(module, self._builder)
         self._tracker = Tracker(self._builder, frozen=not hasattr(module, "training"), carried=carried)
         self._inputs: list[Value] = []
@@ -260,6 +265,7 @@ class _Pass:
         positional, named = map_tensors(self._arguments, partial(self._stand_in, recorder))
         recorder.outside.makes_inputs = not self._inputs
         recorder.outside.start_call()
+        learner = self._builder if isinstance(self._builder, TrainingBuilder) else None
         try:
             with (
                 layers.following(self._rules, tracker),
@@ -267,13 +273,16 @@ class _Pass:
                 AddressWatch() if self._with_values and not recorder.observer else nullcontext(),
             ):
                 if snapshot:
-                    evaluation_mode(layers.modules)
+                    (learner.start if learner else evaluation_mode)(layers.modules)
                     snapshot.mark()
-                output = self._module(*positional, **named)
+                with torch.set_grad_enabled(bool(learner)):
+                    output = self._module(*positional, **named)
         except (ProfileError, RecursionError):
             raise
         except (Exception, SystemExit) as error:  # the model's exit status would pass for ours
             _raise_hidden(recorder, strays)
+            if calls_backward(error):
+                raise ProfileError(f"{self._builder.place(layers.raiser(error))} {_CALLS_BACKWARD}") from None
             is_mute = str(error).rstrip().endswith("RuntimeError:")  # TorchScript drops an exception's words
             cause = recorder.error if is_mute and recorder.error else error
             if isinstance(cause, ProfileError):

@@ -23,6 +23,7 @@ NO_MEMORY = "Cannot access data pointer"
 no_torch_function: Any = torch._C._disabled_torch_function_impl
 no_autocast: Any = torch._C._DisableAutocast
 ScriptObject = torch.ScriptObject
+BATCH_NORM = nn.modules.batchnorm._BatchNorm
 LAYERS_WITH_WEIGHTS = (nn.Linear, nn.modules.conv._ConvNd)
 # What `tensor.data = other` dispatches just before it swaps the data.
 SET_DATA = "_has_compatible_shallow_copy_type"
@@ -60,6 +61,16 @@ def unrecorded(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs)
 
     return run
+
+
+def in_custom_function() -> bool:
+    """The ``forward`` of a ``torch.autograd.Function`` turns off forward gradients too, unlike ``no_grad``."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+def in_checkpoint() -> bool:
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return bool(hooks) and getattr(hooks[0], "__module__", "") == "torch.utils.checkpoint"
 
 
 def has_dynamo() -> bool:

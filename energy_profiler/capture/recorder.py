@@ -27,6 +27,7 @@ from energy_profiler.capture.phantom import CPU, Phantom, Track, phantom
 from energy_profiler.capture.real import OnCpu, RealTensors, check_indices, check_size
 from energy_profiler.capture.state import Snapshot
 from energy_profiler.capture.tracker import Tracker
+from energy_profiler.capture.training import TrainingBuilder
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.graph import ACTIVATION, BUFFER, LITERAL, PARAMETER, Node, Value
@@ -297,7 +298,8 @@ class Recorder(private.DispatchMode):
         caller, first_node = builder.layer, len(builder.nodes)
         if op.has_weights:
             builder.layer = self._layers.layer_of_weights(args) or caller
-        outputs = aten.lower(builder, op, values, named, like, role)
+        lower: Callable[..., Any] = TrainingBuilder.lower if type(builder) is TrainingBuilder else aten.lower
+        outputs = lower(builder, op, values, named, like, role)
         builder.layer = caller
         if self.packed.by_module:
             self.packed.follow([*values, *named.values()], outputs, first_node)

@@ -8,11 +8,13 @@ from math import prod
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
 
 from energy_profiler.capture import private
 from energy_profiler.capture.layout import Layout, dtype_name, is_irregular, is_sparse, layout_of
 from energy_profiler.capture.phantom import CPU, Phantom, Track
+from energy_profiler.capture.training import TrainingBuilder
 from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.dtypes import DTYPES
 from energy_profiler.ir.graph import ACTIVATION, BUFFER, PARAMETER, Value
@@ -92,6 +94,8 @@ class Tracker:
         else:
             role = PARAMETER if self._frozen and real.is_floating_point() and real.dim() else BUFFER
         value = Value(layout.shape, DTYPES[dtype_name(layout.dtype)], prod(layout.shape), role)
+        if role == PARAMETER and type(self._builder) is TrainingBuilder and self._builder.trains(real):
+            value = replace(value, has_gradient=True)
         self.found[value] = real  # which keeps its id from being reused
         self.has_irregular |= is_irregular(real)
         if is_sparse(real):

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from energy_profiler.common.shared import shared, sharing
-from energy_profiler.cost import confidence, generation, revisions
+from energy_profiler.cost import confidence, generation, revisions, training
 from energy_profiler.cost.capacity import capacity_for
 from energy_profiler.cost.cores import kernel_library
 from energy_profiler.cost.layers import layer_costs
@@ -43,6 +43,9 @@ def price_each(traced: Traced, targets: Iterable[Hardware], reserve: Sizes, path
 def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Path | None = None) -> Report:
     """``traced`` holds deployed graphs. ``path`` is the model's file, for a target that compiles it."""
     split = None
+    hardware, untrainable, cautions = (
+        training.for_training(hardware) if traced.graph.is_training else (hardware, [], [])
+    )
     if isinstance(hardware.model, EthosU):
         from energy_profiler.cost.ethos_u.offload import offload
 
@@ -57,7 +60,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
     if traced.firing_rates:
         layers = [replace(layer, firing_rate=traced.firing_rates.get(layer.name)) for layer in layers]
     notes: list[str] = []
-    built, unsupported = None, []
+    built, unsupported = None, untrainable
     if program:
         built, unsupported = firmware.firmware(program), firmware.unsupported(program, graph, bool(split))
         notes += firmware.notes(program, kernel_library(hardware))
@@ -107,6 +110,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
         deployed_dtype=model_dtype if as_it_stands or hardware.supports(model_dtype) else hardware.dtype,
         totals=totals,
         generation=generation.figures(graph, layers),
+        training=training.figures(graph),
         doubts=doubts,
         layers=layers,
         simulated=isinstance(hardware.model, SimulatedProcessor | EthosU) and not hardware.accuracy,
@@ -123,6 +127,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
     )
     report = split.added_to(report, hardware) if split else report
     report = with_verdict(report, capacity_for(hardware, kernels, program), reserve)
+    report = report.with_cautions(cautions)
     dtype_cautions = confidence.file_cautions if as_it_stands else confidence.narrow_cautions
     report = report.with_cautions(dtype_cautions(network_dtypes(traced.graph), hardware))
     if totals.adder_terms:

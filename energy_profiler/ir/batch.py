@@ -19,7 +19,7 @@ def batch_of(graph: Graph) -> int:
     has_features = inputs[0].dtype.is_float  # where token ids have none
     others = [*shape[1 : len(shape) - has_features][:1], *(value.shape[0] for value in inputs[1:])]
     for node in graph.nodes:
-        if type(op := node.op) is not Contract:
+        if type(op := node.op) is not Contract or op.gradient:
             continue
         if op.kernel:
             if len(shape) > max(len(op.kernel) + 1, 3):  # images or volumes, with the batch first

@@ -203,9 +203,11 @@ class Builder:
 
 def derived(shape: Shape, dtype: str, step: str, sources: Iterable[Value]) -> Value:
     """A constant that ``step`` computes offline from other constants."""
-    role, derivation = LITERAL, hash(step)
+    role, derivation, has_gradient = LITERAL, hash(step), None
     for source in sources:
+        if (source.base or source).has_gradient and source.is_trained:
+            has_gradient = True
         if source.role > role:
             role = source.role
         derivation = hash((derivation, source.derivation or id(source)))
-    return Value(shape, DTYPES[dtype], prod(shape), role, None, derivation)
+    return Value(shape, DTYPES[dtype], prod(shape), role, None, derivation, None, has_gradient)

@@ -35,6 +35,7 @@ class Value(Struct, frozen=True, eq=False, gc=False):
     base: "Value | None" = None  # the value whose memory this one is a view of
     derivation: int | None = None  # equal for constants that are computed in the same way
     fill: float | None = None  # of a constant that the code fills with one number
+    has_gradient: bool | None = None  # in training: True if trained, False if cut off, None if its operands decide
 
     @property
     def storage(self) -> "Value":
@@ -48,6 +49,10 @@ class Value(Struct, frozen=True, eq=False, gc=False):
     def stored_elements(self) -> int:
         """An expanded view holds no more numbers than the memory behind it."""
         return min(self.elements, self.base.elements) if self.base else self.elements
+
+    @property
+    def is_trained(self) -> bool:
+        return self.has_gradient is not False and bool(self.storage.has_gradient)
 
     @property
     def identity(self) -> int:
@@ -80,6 +85,7 @@ class Contract(Struct, frozen=True, gc=False):
     summed_axes: tuple[int, ...] = ()  # of a matrix product's data and of its weight; empty if not known
     has_unknown_width: bool = False  # an operand looks quantised, to levels that the code does not show
     effective: tuple[int, int] | None = None  # on real samples, so many terms in so many had no zero operand
+    gradient: Literal["", "data", "weight"] = ""  # it gives this operand's gradient, and has the forward sizes
     sparse_terms: int | None = None  # of a sparse product, whose sums differ in length; ``depth`` is then their mean
 
     @property
@@ -142,6 +148,7 @@ class Node(Struct, frozen=True, gc=False):
     layer: str
     repeats: int = 1  # how many times it runs. A loop multiplies this, and is never unrolled.
     is_step: bool = False  # of a language model: it writes a later token, where the others read the prompt
+    is_backward: bool = False  # of a training step: it computes a gradient, or updates a weight
 
 
 # Where a constant comes from: the node that makes it offline, the number that fills it, or a function to ask.
@@ -174,6 +181,7 @@ class Graph(Struct, frozen=True):
     state: tuple[Value, ...] = ()  # the inputs that the last inference left; their successors are among the outputs
     origins: Any = None  # the Origin of constants and of state, by Value, until the graph is deployed
     tokens: Tokens | None = None  # if it is a whole request to a language model, whose cache is then the state
+    is_training: bool = False  # its backward pass and update are appended after any what-ifs
 
     @property
     def is_low_bit(self) -> bool:

@@ -89,7 +89,7 @@ def _check_contraction(node: Node, op: Contract) -> None:
     _require(min(sizes) >= 0, "a size is negative")
     _require(0 <= op.biases <= len(node.inputs) - 2, "it lacks an operand")
     _require(not op.effective or op.effective[0] >= 0 < op.effective[1], "its effective terms are no share")
-    if op.kind == "recurrent":  # it may also return its state
+    if op.kind == "recurrent" or op.gradient:  # it may also return its state, or has the forward product's sizes
         return
     _require(len(node.outputs) == 1, "it has several results")
     if op.kind != "conv_transpose":  # whose products overlap in its result

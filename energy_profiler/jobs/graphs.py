@@ -12,6 +12,7 @@ from energy_profiler.errors import ProfileError, why_unreadable
 from energy_profiler.ir.graph import Graph, Map
 from energy_profiler.ir.stored import encode
 from energy_profiler.ir.traced import Traced
+from energy_profiler.passes.training.backward import with_backward
 from energy_profiler.passes.what_if import apply, on_top_of
 from energy_profiler.readers import is_library
 from energy_profiler.readers.graph_file import load
@@ -21,7 +22,7 @@ from energy_profiler.spec import Spec
 def graph_of(model: Any, inputs: Any = None, **options: Any) -> Graph:
     """The deployed Graph, which prints one operator a line. It takes ``profile``'s model, inputs and keywords."""
     spec = Spec(model, inputs=inputs, **options)
-    return apply(trace(spec), spec.changes).graph
+    return with_backward(apply(trace(spec), spec.changes).graph)
 
 
 def save_graph(model: Any, path: str | os.PathLike[str], inputs: Any = None, **options: Any) -> None:
@@ -38,8 +39,8 @@ def graph_file(spec: Spec) -> bytes:
     if spec.hw or spec.verify:
         raise ProfileError("a graph file is for any target and holds no report; leave out --hw and --verify")
     asked, traced = spec.changes, trace(spec)
-    what_if = on_top_of(traced.what_if, asked) + spec.labels
-    apply(traced, asked)  # refuses one that does not suit the model
+    what_if = tuple(dict.fromkeys(on_top_of(traced.what_if, asked) + spec.labels))
+    with_backward(apply(traced, asked).graph)  # refuses one that does not suit the model
     rules = len(revisions.REVISIONS) if traced.rules is None else traced.rules
     private = _without_folders(traced.after(_without_numbers), spec)
     content = encode(replace(private, name="", what_if=what_if, rules=rules))

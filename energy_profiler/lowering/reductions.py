@@ -6,7 +6,7 @@ from math import ceil, gcd, log2, prod
 from energy_profiler.ir.builder import Builder, derived
 from energy_profiler.ir.graph import ACTIVATION, PARAMETER, Map, Move, Reduce, Shape, Value
 from energy_profiler.ir.work import Work
-from energy_profiler.lowering.elementwise import ADD, COMPARE, COSTS, FREE, MUL, SPECIAL, apply, power
+from energy_profiler.lowering.elementwise import ADD, COMPARE, COSTS, FREE, MUL, SPECIAL, apply, noise, power
 from energy_profiler.lowering.shapes import reduced
 
 # Combining n elements takes n - 1 steps. Each entry is the node's kind, a step's work, and each result's.
@@ -139,6 +139,11 @@ def batch_norm(builder: Builder, source: Value, statistics: Sequence[Value], axi
     scale = derived(channels, source.dtype, "scale", statistics)
     shift = derived(channels, source.dtype, "shift", (scale,))
     return builder.emit(op, (source, scale, shift), source.shape, source.dtype)
+
+
+def dropout(builder: Builder, source: Value, shape: Shape | None = None) -> Value:
+    """In training. The mask has the scale in it, and is of ``shape`` if whole channels are dropped."""
+    return apply(builder, "mul", source, noise(builder, shape or source.shape, source.dtype, kind="bernoulli"))
 
 
 def local_response_norm(builder: Builder, source: Value, size: int) -> Value:

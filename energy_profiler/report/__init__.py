@@ -67,6 +67,15 @@ class Unsupported(Struct, frozen=True):
     reason: str  # as words that follow the operator's name
 
 
+class Training(Struct, frozen=True):
+    """One step of training. The totals cover all of it."""
+
+    trained_params: int
+    trained_bytes: int  # in RAM; their gradients take as much again
+    kept_bytes: int  # the activations that the forward pass leaves for the backward pass
+    backward_terms: int
+
+
 class Firmware(Struct, frozen=True):
     """What TensorFlow Lite Micro needs beside the file and its arena."""
 
@@ -229,6 +238,7 @@ class Report(Struct, frozen=True, kw_only=True):
     deployed_dtype: str  # the dtype it was priced in
     totals: Totals
     generation: Generation | None = None  # with it, the totals cover the whole request
+    training: Training | None = None
     doubts: tuple[Doubt, ...] = ()
     latency_estimate: Estimate | None = None
     energy_estimate: Estimate | None = None

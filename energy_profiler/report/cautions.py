@@ -13,6 +13,7 @@ class Topic(StrEnum):
     BATCH = "batch-out-of-range"
     UNMEASURED_LAYERS = "unmeasured-layers"
     NO_LANGUAGE_MODEL = "no-language-model"
+    INFERENCE_ONLY = "inference-only"
     NO_BATTERY_LIFE = "no-battery-life"
     LOW_SLEEP = "low-sleep"
 

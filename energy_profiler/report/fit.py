@@ -66,7 +66,8 @@ def with_verdict(report: Report, capacity: Capacity, reserve: Sizes) -> Report:
     if capacity.weights_in_ram and ram:
         note = "RAM stands in for flash here, and the limit on activations is what the weights leave of it."
         report = replace(report, assumptions=[*report.assumptions, note])
-        flash, ram = ram, max(ram - totals.flash_bytes - reserve.flash, 0)
+        frozen = max(totals.flash_bytes - (report.training.trained_bytes if report.training else 0), 0)
+        flash, ram = ram, max(ram - frozen - reserve.flash, 0)
     rooms, taken = {}, runtime + capacity.for_model
     if flash is not None:
         error = round(_RUNTIME_ERROR * (runtime.flash + report.code_bytes)) + capacity.conversion.flash

@@ -104,7 +104,7 @@ def _divides_data(node: Node) -> bool:
 
 def _vectors(node: Node, op: Contract) -> tuple[int, int]:
     """How many patches and filters there are. Either side of a matrix product may be the rows, or be broadcast."""
-    if op.kind != "matmul" or not op.depth:
+    if op.kind != "matmul" or op.gradient or not op.depth:
         return op.groups * op.rows, op.groups * op.cols
     return node.inputs[0].stored_elements // op.depth, node.inputs[1].stored_elements // op.depth
 
@@ -125,7 +125,7 @@ def _contraction(node: Node, op: Contract, patch_bytes: int) -> Loops:
         trips = _dense(op.terms, outputs, patches, op.depth, patch_bytes)
         trips["tap"] = patches * (taps - 1) if op.kind == "conv" else 0
     has_kernel = op.kind in ("conv", "matmul") and node.inputs[1].role < ACTIVATION
-    return Loops(trips, product, None if has_kernel else op.kind)
+    return Loops(trips, product, "gradients" if op.gradient else None if has_kernel else op.kind)
 
 
 def _dense(terms: int, outputs: int, patches: int, depth: int, patch_bytes: int) -> dict[str, int]:

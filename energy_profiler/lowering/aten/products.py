@@ -9,7 +9,7 @@ from energy_profiler.ir.builder import SELECT, Builder, tensor
 from energy_profiler.ir.graph import LITERAL, Contract, Map, Move, Unknown, Value
 from energy_profiler.ir.notes import EXPERTS
 from energy_profiler.ir.work import Work
-from energy_profiler.lowering import contractions, table
+from energy_profiler.lowering import contractions, reductions, table
 from energy_profiler.lowering.aten.pointwise import function
 from energy_profiler.lowering.aten.rule import Packed, Results, Rule, per_axis, values_in, window_of
 from energy_profiler.lowering.elementwise import apply, elementwise
@@ -209,15 +209,17 @@ def _cell(cell: str) -> Rule:
     return rule
 
 
-def _sequence(cell: str) -> Rule:
+def sequence(cell: str, drops: bool = False) -> Rule:
     def rule(builder: Builder, out: Results, data: Value, *args: Any, **named: Any) -> Results:
         args += tuple(named.values())
         if type(args[2]) is list:  # a packed sequence: its batch sizes come first
             args = args[1:]
-        states, parameters, _has_biases, layers, _dropout, _train, bidirectional = args[:7]
+        states, parameters, _has_biases, layers, dropout, train, bidirectional = args[:7]
         directions = 2 if bidirectional else 1
         groups = _split(parameters, layers * directions)
         for layer in range(layers):
+            if drops and layer and dropout and train:
+                data = reductions.dropout(builder, data)
             own = groups[layer * directions : (layer + 1) * directions]
             halves = [_direction(builder, cell, data, group, values_in([states]), out[0].dtype) for group in own]
             shape = (*halves[0].shape[:-1], halves[0].shape[-1] * directions)
@@ -285,6 +287,6 @@ RULES: dict[str, Rule] = table(
     ("_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention", _flash_attention),
     ("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention", _efficient_attention),
     ("higher_order::flex_attention", _block_masked_attention),
-    *((f"{cell} quantized_{cell}", _sequence(cell)) for cell in contractions.CELLS),
+    *((f"{cell} quantized_{cell}", sequence(cell)) for cell in contractions.CELLS),
     *((f"{cell}_cell quantized::quantized_{cell}_cell_dynamic", _cell(cell)) for cell in contractions.CELLS),
 )

@@ -39,7 +39,8 @@ def per_inference(reports: Sequence[Report]) -> str:
     if all(report.generation for report in reports):
         return "Per request"
     batches = dict.fromkeys(report.batch for report in reports)
-    return "Per inference" if batches.keys() == {1} else f"Per batch of {' and '.join(map(units.count, batches))}"
+    one = "Per training step" if all(report.training for report in reports) else "Per inference"
+    return one if batches.keys() == {1} else f"Per batch of {' and '.join(map(units.count, batches))}"
 
 
 def batch_facts(*batches: int) -> list[Fact]:
@@ -64,6 +65,17 @@ def data_facts(report: Report) -> list[Fact]:
     if more := len(rates[_SHOWN_RATES:]):
         rates[_SHOWN_RATES:] = [f"and {units.plural(more, 'other layer')}"]
     return facts + ([Fact("Firing rates", ", ".join(rates))] if rates else [])
+
+
+def training_facts(report: Report) -> list[Fact]:
+    if not (step := report.training):
+        return []
+    text = (
+        f"one step, with {units.plural(step.backward_terms, 'term')} in its backward pass; "
+        f"{units.plural(step.trained_params, 'parameter')} trained, {units.byte_size(step.trained_bytes)} in RAM and "
+        f"as much for gradients; {units.byte_size(step.kept_bytes)} of activations kept"
+    )
+    return [Fact("Training", text)]
 
 
 def input_assumed(report: Report) -> bool:

@@ -40,7 +40,7 @@ def sources(reports: Sequence[Report]) -> Document:
 
 def _tiles(report: Report) -> Tiles:
     totals = report.totals
-    whole = "the whole request" if report.generation else "an inference"
+    whole = "the whole request" if report.generation else "a training step" if report.training else "an inference"
     scope = whole if report.covers_device else f"{whole}, on operations and memory only"
     request = ((metric, value) for metric in OF_REQUEST.values() if (value := metric.of(report)) is not None)
     return Tiles(

@@ -67,6 +67,7 @@ def model_facts(report: Report, costs: Sequence[Fact] = ()) -> list[Fact]:
         *costs,
         Fact("Work", ", ".join(work)),
         *headline.data_facts(report),
+        *headline.training_facts(report),
         Fact("Operations", ", ".join(units.plural(getattr(totals, kind), noun) for kind, noun in operations.items())),
         Fact("Size", f"{units.plural(totals.params, 'parameter')}, {units.byte_size(totals.size_bytes)}"),
     ]

@@ -1,0 +1,162 @@
+"""Records a forward pass in training mode, noting what is trained and where gradients stop. Autograd never runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from traceback import walk_tb
+from typing import Any
+
+import torch
+from msgspec.structs import force_setattr, replace
+from torch import Tensor, nn
+
+from energy_profiler.capture import private
+from energy_profiler.ir.builder import RESHAPE, Builder
+from energy_profiler.ir.graph import ACTIVATION, LITERAL, Map, Node, Op, Shape, Value, View
+from energy_profiler.ir.trained import chosen
+from energy_profiler.lowering import aten
+from energy_profiler.lowering.aten.rule import Results, values_in
+from energy_profiler.lowering.aten.training import in_training
+from energy_profiler.lowering.elementwise import FREE
+from energy_profiler.nn.adder import Adder2d, AdderLinear
+
+_DETACHING = frozenset({"detach", "data", "detach_copy"})
+
+_LONE_VALUES = (
+    "A batch normalisation that sees one value a channel has no batch statistics, so it uses its running ones; "
+    "give a larger batch with --input to train it in full."
+)
+
+_globs: ContextVar[Sequence[str] | None] = ContextVar("globs", default=None)
+
+
+@contextmanager
+def training(globs: Sequence[str] | None) -> Iterator[None]:
+    """A module that is recorded inside trains these parameters; if none are named, those that require a gradient."""
+    token = _globs.set(globs)
+    try:
+        yield
+    finally:
+        _globs.reset(token)
+
+
+def new_builder() -> Builder:
+    return Builder() if (globs := _globs.get()) is None else TrainingBuilder(globs)
+
+
+def calls_backward(error: BaseException) -> bool:
+    frames = (frame for frame, _ in walk_tb(error.__traceback__))
+    return any(f.f_globals is vars(torch.autograd) and f.f_code.co_name in ("backward", "grad") for f in frames)
+
+
+class TrainingBuilder(Builder):
+    """Work on a trained weight is done anew at each step, and so never offline."""
+
+    def __init__(self, globs: Sequence[str]) -> None:
+        super().__init__()
+        self._globs = globs
+        self._named: set[int] = set()
+        self._is_adder = self._is_detaching = False
+        self._hidden: str | None = None  # what hides the backward pass of the last operator
+
+    def start(self, modules: list[nn.Module]) -> None:
+        """Put the borrowed model in training mode. A ``train`` of its own may leave some layers out."""
+        with suppress(NotImplementedError):  # an exported module was fixed in one mode when it was made
+            modules[0].train()
+        parameters = private.unwrapped(modules[0]).named_parameters(remove_duplicate=False)
+        floats = [(name, one) for name, one in parameters if one.is_floating_point() or one.is_complex()]
+        self._named = set(map(id, chosen(floats, self._globs)))
+        for module in modules:
+            if isinstance(module, Adder2d | AdderLinear):
+                vars(module)["forward"] = partial(self._run_adder, module.forward)
+            elif isinstance(module, private.BATCH_NORM) and module.training and module.track_running_stats:
+                vars(module)["forward"] = partial(self._run_norm, module, module.forward)
+
+    def _run_norm(self, module: nn.Module, forward: Any, input: Tensor) -> Any:
+        """PyTorch refuses to take statistics of one value, as after a global pool with a batch of 1."""
+        if input.dim() < 2 or input.numel() > input.shape[1]:
+            return forward(input)
+        self.assume(_LONE_VALUES)
+        module.training = False
+        try:
+            return forward(input)
+        finally:
+            module.training = True
+
+    def _run_adder(self, forward: Any, *args: Any, **kwargs: Any) -> Any:
+        """Without gradients it is the bare formula, which becomes one contraction. That has gradients of its own."""
+        self._is_adder = torch.is_grad_enabled()
+        try:
+            with torch.no_grad():
+                return forward(*args, **kwargs)
+        finally:
+            self._is_adder = False
+
+    def trains(self, parameter: Tensor) -> bool:
+        return id(parameter) in self._named if self._globs else parameter.requires_grad
+
+    @property
+    def _is_taped(self) -> bool:
+        return not self._is_detaching and (torch.is_grad_enabled() or self._is_adder or private.in_custom_function())
+
+    def lower(self, op: aten.Operator, args: list[Any], kwargs: dict[str, Any], out: Results, role: int) -> Results:
+        hidden = "a torch.autograd.Function's own backward" if private.in_custom_function() else None
+        hidden = hidden or ("the recomputation of a checkpoint" if private.in_checkpoint() else None)
+        if hidden and hidden != self._hidden:
+            self.list_unseen(hidden)
+        self._hidden, self._is_detaching = hidden, op.name in _DETACHING
+        op = in_training(op, args)
+        if not op.is_view and self._learns(values_in((*args, *kwargs.values()))):
+            role = ACTIVATION
+        try:
+            results = aten.lower(self, op, args, kwargs, out, role)
+            if op.in_place and self._is_detaching:
+                self.overwritten[self.owner(args[0])] = results[0]
+            self._mark(results[1:])  # by-products, such as indices
+            return results
+        finally:
+            self._is_detaching = False
+
+    def _learns(self, values: Iterable[Value]) -> bool:
+        return self._is_taped and any(value.is_trained for value in values)
+
+    def _mark(self, new: Iterable[Value]) -> None:
+        """A custom function may give a gradient to what has none, as to the comparison that makes a spike."""
+        for value in new:
+            is_smooth = value.dtype.is_float or value.dtype[0] == "c" or private.in_custom_function()
+            if not (is_smooth and self._is_taped):
+                force_setattr(value, "has_gradient", False)
+
+    def _append(self, node: Node) -> None:
+        self._mark(node.outputs)
+        super()._append(node)
+
+    def emit(self, op: Op, inputs: tuple[Value, ...], shape: Shape, dtype: str, role: int = LITERAL) -> Value:
+        return super().emit(op, inputs, shape, dtype, ACTIVATION if self._learns(inputs) else role)
+
+    def emit_many(self, op: Op, inputs: tuple[Value, ...], like: Iterable[Value]) -> tuple[Value, ...]:
+        if not self._learns(inputs):
+            return super().emit_many(op, inputs, like)
+        outputs = tuple(Value(value.shape, value.dtype, value.elements, ACTIVATION) for value in like)
+        self._append(Node(op, inputs, outputs, self.layer, self.repeats))
+        return outputs
+
+    def view(self, source: Value, shape: Shape, op: View = RESHAPE, dtype: str | None = None) -> Value:
+        result = super().view(source, shape, op, dtype)
+        if source.has_gradient is False or not self._is_taped:
+            force_setattr(result, "has_gradient", False)
+        return result
+
+    def overwrite(self, target: Value, contents: Value) -> None:
+        """A write that autograd does not see, such as the clipping of a weight, leaves its target's gradient alone."""
+        owner = self.owner(target)
+        if owner.is_trained:
+            return
+        is_unseen = (target.has_gradient is False or not self._is_taped) and not self._is_detaching
+        super().overwrite(target, contents)
+        if is_unseen and owner.role == ACTIVATION and owner.has_gradient is None:
+            self.overwritten[owner] = same = replace(owner, base=None)
+            self.nodes.append(Node(Map("cast", FREE), (owner, contents), (same,), self.layer, self.repeats))

@@ -1,0 +1,64 @@
+"""ATen operators that do more in training mode."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from energy_profiler.ir.builder import Builder
+from energy_profiler.ir.graph import ACTIVATION, Map, Value
+from energy_profiler.lowering import contractions, reductions, table
+from energy_profiler.lowering.aten import products, windows
+from energy_profiler.lowering.aten.call import Operator
+from energy_profiler.lowering.aten.rule import Results, Rule
+from energy_profiler.lowering.elementwise import ADD, MUL, apply
+
+
+def _dropout(by_channel: bool = False, shifts: bool = False) -> Rule:
+    def rule(builder: Builder, out: Results, source: Value, *_: Any, **__: Any) -> Value:
+        dropped = reductions.dropout(builder, source, source.shape[:2] if by_channel else source.shape)
+        return apply(builder, "add", dropped, 1) if shifts else dropped
+
+    return rule
+
+
+def _batch_norm(
+    builder: Builder, out: Results, source: Value, weight: Any, bias: Any,
+    mean: Any, variance: Any, training: Any, *_: Any, **__: Any,
+) -> Value | Results:  # fmt: skip
+    if training is True and type(mean) is Value:
+        builder.emit(Map("momentum", MUL * 2 + ADD), (mean, variance), (2, *mean.shape), mean.dtype, ACTIVATION)
+    return windows.RULES["batch_norm"](builder, out, source, weight, bias, mean, variance, training)
+
+
+def _attention(
+    builder: Builder, out: Results, query: Value, key: Value, value: Value,
+    attn_mask: Value | None = None, dropout_p: float = 0, is_causal: bool = False, *_: Any, **__: Any,
+) -> Value:  # fmt: skip
+    query, key = (apply(builder, "cast", one) for one in (query, key))  # PyTorch keeps scaled copies of these
+    weights = contractions.attention_weights(builder, query, key, attn_mask, is_causal)
+    return contractions.attended(builder, reductions.dropout(builder, weights) if dropout_p else weights, value)
+
+
+def _weight_norm(builder: Builder, out: Results, direction: Value, gain: Value, *_: Any, **__: Any) -> Value:
+    lengths = reductions.vector_norm(builder, direction, gain.shape, 2)
+    return apply(builder, "mul", direction, apply(builder, "div", gain, lengths))
+
+
+_DROPOUTS = table(
+    ("dropout native_dropout", _dropout()),
+    ("feature_dropout", _dropout(by_channel=True)),
+    ("alpha_dropout", _dropout(shifts=True)),
+    ("feature_alpha_dropout", _dropout(by_channel=True, shifts=True)),
+)
+_RULES = table(
+    ("_weight_norm _weight_norm_interface", _weight_norm),
+    ("batch_norm native_batch_norm", _batch_norm),
+    ("scaled_dot_product_attention _scaled_dot_product_attention_math", _attention),
+    *((cell, products.sequence(cell, drops=True)) for cell in contractions.CELLS),
+)
+
+
+def in_training(op: Operator, args: list[Any]) -> Operator:
+    if op.name in _DROPOUTS and all(args[1:3]):  # its rate, and whether it is on
+        return replace(op, rule=_DROPOUTS[op.name], is_view=False)
+    return replace(op, rule=_RULES[op.name]) if op.name in _RULES else op

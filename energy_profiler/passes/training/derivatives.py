@@ -1,0 +1,236 @@
+"""The backward work of each operator, and what it keeps of the forward pass. That is what PyTorch's autograd keeps."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Literal
+
+from msgspec.structs import replace
+
+from energy_profiler.ir.builder import tensor
+from energy_profiler.ir.graph import ACTIVATION, Contract, Map, Move, Node, Reduce, Unknown, Value
+from energy_profiler.ir.work import Work
+from energy_profiler.lowering.contractions import CELLS
+from energy_profiler.lowering.elementwise import ADD, COMPARE, MUL, SPECIAL
+from energy_profiler.passes.training.tape import HOLD, Tape, like
+
+# The gradient passes unchanged. A sign folds into a later sum, and a step is a straight-through estimator.
+_PASSING = frozenset(
+    "add sub neg frac cast conj sign floor ceil round trunc heaviside eq ne lt le gt ge random bernoulli".split()  # noqa: SIM905
+)
+# For each element and operand: the work of the slope and of its product with the gradient, and what that reads.
+_FUNCTIONS: list[tuple[Work, str, str]] = [
+    (MUL, "others", "mul rescale deg2rad rad2deg"),
+    (MUL * 2 + ADD, "others", "rotate cross"),
+    (COMPARE, "result", "relu"),
+    (COMPARE, "inputs", "abs clamp_min clamp_max threshold maximum minimum nan_to_num"),
+    (COMPARE * 2, "inputs", "clamp hardshrink softshrink fake_quantise"),
+    (COMPARE + MUL, "inputs", "leaky_relu"),
+    (COMPARE * 2 + MUL, "inputs", "hardsigmoid huber"),
+    (COMPARE * 2 + MUL * 2 + ADD, "inputs", "hardswish"),
+    (MUL * 2, "inputs", "square"),
+    (MUL + ADD, "inputs", "lerp"),
+    (MUL, "result", "exp"),
+    (MUL * 2, "result", "exp2 reciprocal"),
+    (MUL + ADD, "result", "expm1"),
+    (MUL * 2 + ADD, "result", "sigmoid tanh tan"),  # g · y · (1 − y), and g · (1 ∓ y²)
+    (MUL * 4, "result", "rsqrt"),
+    (SPECIAL + MUL, "result", "sqrt"),
+    (SPECIAL, "inputs", "log"),
+    (SPECIAL + ADD, "inputs", "log1p"),
+    (SPECIAL + MUL, "inputs", "log2 log10 sin cos sinh cosh softplus log_sigmoid"),
+    (SPECIAL + MUL + ADD, "inputs", "atan atanh logit logit_cross_entropy logaddexp logaddexp2"),
+    (SPECIAL + MUL + COMPARE, "inputs", "elu"),
+    (SPECIAL + MUL + ADD + COMPARE, "inputs", "softsign"),
+    (SPECIAL + MUL * 2 + ADD, "inputs", "asin acos asinh acosh"),
+    (SPECIAL + MUL * 2 + ADD * 2, "inputs", "binary_cross_entropy"),
+    (SPECIAL + MUL * 3, "inputs", "erf erfc"),
+    (SPECIAL + MUL * 3 + ADD * 2, "inputs", "silu"),  # g · σ · (1 + x · (1 − σ))
+    (SPECIAL * 3 + MUL * 4 + ADD * 2, "inputs", "mish"),
+    (SPECIAL * 2 + MUL * 7 + ADD * 2, "inputs", "gelu"),  # g · (Φ(x) + x · φ(x))
+    (SPECIAL + MUL * 11 + ADD * 5, "inputs", "gelu_tanh"),
+]
+_SLOPES = {kind: (work, reads) for work, reads, kinds in _FUNCTIONS for kind in kinds.split()}
+# For each element of the hidden state: the numbers that a step keeps, and the work of its gates' gradients.
+_CELLS = {
+    "lstm": (6, Work(mul=16, add=7)),
+    "gru": (6, Work(mul=10, add=7)),
+    "rnn_tanh": (1, MUL * 2 + ADD),
+    "rnn_relu": (1, COMPARE),
+}
+
+
+def differentiate(tape: Tape, node: Node, gradients: list[Value]) -> None:
+    """``gradients`` are those of the node's results. Work that has no rule is listed."""
+    rule = _RULES.get(type(node.op))
+    if not rule or rule(tape, node, node.op, gradients[0]) is NotImplemented:
+        wanted = list(filter(tape.needs, node.inputs))
+        shares = tuple(tensor(value.shape, tape.dtype_of(value)) for value in wanted)
+        tape.add(Unknown(f"backward of {node.op.kind}"), (*gradients, *node.inputs), shares)
+        for value, share in zip(wanted, shares, strict=True):
+            tape.give(value, share)
+
+
+def _contraction(tape: Tape, node: Node, op: Contract, gradient: Value) -> None:
+    """Each gradient has the terms and the geometry of the forward product."""
+    split = len(node.inputs) - op.biases
+    data, weight, *further = node.inputs[:split]
+    if op.kind == "recurrent":
+        gradient = like(gradient, (op.rows, op.cols))
+        _recurrent(tape, node, op, gradient)
+    else:
+        _product(tape, op, "weight", weight, gradient, data)
+        _product(tape, op, "data", data, gradient, weight)
+        for tile in further if op.product == "l1" else ():  # their terms are among the first weight's
+            tape.seed(tile)
+    for bias in node.inputs[split:]:
+        tape.give(bias, gradient)
+    if op.kernel and not tape.needs(weight):
+        tape.keep(data)
+
+
+def _product(
+    tape: Tape, op: Contract, of: Literal["data", "weight"], operand: Value, gradient: Value, other: Value
+) -> None:
+    if not tape.needs(operand):
+        return
+    if op.product == "l1":  # ADDLight's slopes, x − w and hardtanh(w − x), each multiply the gradient
+        tape.add(Reduce("slopes", (ADD if of == "weight" else ADD + COMPARE * 2) * op.terms), (operand, other))
+    backward = replace(op, gradient=of, product="mul", biases=0, channel_axis=None, has_folded_scale=False)
+    shape = operand.shape if operand.elements == operand.stored_elements else operand.storage.shape
+    tape.derive(operand, replace(backward, effective=None, written_in=None), (gradient, other), shape)
+
+
+def _recurrent(tape: Tape, node: Node, op: Contract, gradient: Value) -> None:
+    """Through time. The first step passes a gradient to its state only if that needs one."""
+    data, *operands = node.inputs[: len(node.inputs) - op.biases]
+    count = sum(total <= op.cols * op.depth for total in accumulate(value.elements for value in operands))
+    weights, states = operands[:count], operands[count:]
+    from_data = min(data.elements // max(op.rows, 1), op.depth)
+    earlier = states[0] if states else gradient
+    has_gates = op.cols > node.outputs[0].shape[-1]  # without any, the cell has kept its results
+    if op.steps > 1 and has_gates and any(map(tape.needs, weights[count // 2 :])):
+        earlier = tape.save((op.rows, op.depth - from_data), gradient.dtype)
+    for position, weight in enumerate(weights):
+        read = data if position < count / 2 else earlier
+        _product(tape, replace(op, depth=weight.elements // max(op.cols, 1)), "weight", weight, gradient, read)
+    _product(tape, replace(op, depth=from_data), "data", data, gradient, operands[0])
+    batch = op.rows // max(op.steps, 1)
+    rows = op.rows if states and tape.needs(states[0]) else op.rows - batch
+    through = replace(op, rows=rows, depth=op.depth - from_data, biases=0, gradient="data")
+    share = tape.emit(through, (gradient, operands[count - 1]), (batch, through.depth), gradient.dtype)
+    for state in states:
+        tape.give(state, like(share, state.shape))
+
+
+def _cell(tape: Tape, node: Node, op: Map, gradient: Value) -> None:
+    (kept, work), gates, shape = _CELLS[op.kind], CELLS[op.kind][0], node.outputs[0].shape
+    steps = tape.save((kept, *shape), gradient.dtype)
+    gate_gradients = tape.emit(
+        Reduce("gates", work * node.outputs[0].elements), (gradient, steps), (gates, *shape), gradient.dtype
+    )
+    tape.give(node.inputs[0], like(gate_gradients, shape))
+
+
+def _elementwise(tape: Tape, node: Node, op: Map, gradient: Value) -> object:
+    inputs, result = node.inputs, node.outputs[0]
+    if op.kind in _CELLS:
+        _cell(tape, node, op, gradient)
+        return None
+    slopes = [_slope(op, inputs, result, at) if tape.needs(value) else () for at, value in enumerate(inputs)]
+    if None in slopes or any(value.dtype[0] == "c" for value in (*inputs, result)):
+        return NotImplemented
+    for value, slope in zip(inputs, slopes, strict=True):
+        if slope:
+            tape.derive(value, Map(f"{op.kind}_backward", slope[0]), (gradient, *slope[1]), result.shape)
+        else:
+            tape.give(value, gradient)
+    return None
+
+
+def _slope(
+    op: Map, inputs: tuple[Value, ...], result: Value, at: int
+) -> tuple[Work, tuple[Value, ...]] | tuple[()] | None:
+    """The work for one operand, and what it reads. Empty if the gradient passes as it is, and None without a rule."""
+    kind, others = op.kind, inputs[:at] + inputs[at + 1 :]
+    if kind in _PASSING or (kind, at) in (("affine", 2), ("addcmul", 0)):
+        return ()
+    if kind in ("affine", "addcmul"):
+        return MUL, others[:1] if kind == "affine" else others[1:]
+    if kind == "where":
+        return COMPARE, inputs[:1]
+    if kind == "div":
+        is_dividend = at == 0 and op.operands[:1] in ((), (None,))
+        return (SPECIAL, others) if is_dividend else (SPECIAL * 2 + MUL, inputs)
+    if kind == "pow":  # g · n · xⁿ⁻¹
+        return op.work + MUL * (1 + op.work.special), inputs
+    if kind not in _SLOPES:
+        return None
+    work, reads = _SLOPES[kind]
+    return work, {"others": others, "inputs": inputs, "result": (result,)}[reads]
+
+
+def _reduction(tape: Tape, node: Node, op: Reduce, gradient: Value) -> object:
+    source, result, work = node.inputs[0], node.outputs[0], op.work
+    only_adds, size = work == ADD * work.add, source.elements
+
+    def derive(work: Work, *reads: Value) -> None:
+        tape.derive(source, Reduce(f"{op.kind}_backward", work), (gradient, *reads))
+
+    if op.kind in ("sum", "mean"):
+        derive(MUL * work.mul)
+    elif op.kind == "normalise" and work.special > size:  # a softmax, or without multiplications its logarithm
+        each = MUL * 2 + ADD * 2 if work.mul else SPECIAL + MUL + ADD * 2
+        tape.derive(source, Reduce("normalise", each * size), (gradient, result))
+    elif op.kind == "normalise":
+        _norm(tape, node, op, gradient)
+    elif op.kind == "pool" and op.function in ("max", "min"):
+        derive(ADD * result.elements, tape.save(result.shape, "int64"))
+        tape.keep(source)
+    elif op.kind in ("pool", "resample") and not (
+        work.special or work.compare or any(map(tape.needs, node.inputs[1:]))
+    ):
+        derive(work + ADD * result.elements, *node.inputs[1:])  # the transpose of a linear map has its taps
+        tape.keep(*[source] * (op.kind == "pool"))
+    elif op.kind == "statistic" and op.function in ("max", "min"):
+        derive(COMPARE * size, source, result)
+    elif op.kind == "statistic" and not (work.special or work.compare):  # a variance, or without additions a product
+        derive((ADD * 2 + MUL if work.add else SPECIAL + MUL) * size, source)
+    elif op.kind == "scan" and only_adds:
+        derive(work)
+    elif op.kind == "sort" and len(node.inputs) == 1:
+        derive(Work(), *node.outputs[1:])
+    elif op.kind == "scatter" and only_adds:
+        indices = [value for value in node.inputs if value.has_gradient is False]
+        for value in node.inputs:
+            tape.derive(value, Move("copy"), (gradient, *indices))
+    else:
+        return NotImplemented
+    return None
+
+
+def _norm(tape: Tape, node: Node, op: Reduce, gradient: Value) -> None:
+    """It keeps its input, and each row's mean and reciprocal deviation, from which x̂ is computed again."""
+    source, *gains = node.inputs
+    reads = (gradient, source, tape.save((2, op.work.special), gradient.dtype))
+    for gain in gains[:1]:
+        tape.derive(gain, Reduce("gain_backward", (MUL * 2 + ADD * 2) * source.elements), reads)
+    for shift in gains[1:]:
+        tape.give(shift, gradient)
+    tape.derive(source, Reduce("normalise", (MUL * 5 + ADD * 5) * source.elements), (*reads, *gains[:1]))
+    if not any(map(tape.needs, node.inputs[:2])):
+        tape.keep(*reads[1:])
+
+
+def _move(tape: Tape, node: Node, op: Move, gradient: Value) -> None:
+    indices = [value for value in node.inputs[1:] if value.role == ACTIVATION and not tape.needs(value)]
+    if op.kind in ("gather", "patches") or (op.kind == "copy" and gradient.elements > node.inputs[0].elements):
+        tape.derive(node.inputs[0], Reduce("scatter", ADD * gradient.elements), (gradient, *indices))
+        return
+    for value in node.inputs:
+        if value.elements <= gradient.elements:
+            tape.give(value, like(gradient, value.shape))
+        else:
+            tape.derive(value, op if op == HOLD else Move("copy"), (gradient,))
+
+
+_RULES: dict[type, Callable[..., object]] = {Contract: _contraction, Map: _elementwise, Reduce: _reduction, Move: _move}

@@ -1,0 +1,69 @@
+"""Makes a forward pass ready to be differentiated. Its Values say what is trained, and where gradients stop.
+
+Before: y = linear(x, w, b), from an exported file
+After:  y = linear(x, w, b: trained), with --train "*.bias"
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from energy_profiler.errors import ProfileError
+from energy_profiler.ir.graph import ACTIVATION, PARAMETER, Contract, Graph, Node, Value, View
+from energy_profiler.ir.trained import chosen
+from energy_profiler.passes.adders import find_adders
+
+EXPORTED = (
+    "The file holds the model as it runs for inference, so the step has no dropout or batch statistics, "
+    "and trains each folded normalisation as part of its layer."
+)
+
+
+def as_trained(graph: Graph) -> Graph:
+    """In place of ``deploy``, for a module that was recorded in training mode: nothing folds, and floats stay so."""
+    graph = find_adders(replace(graph, origins=None))
+    return replace(graph, nodes=tuple(node for node in graph.nodes if type(node.op) is not View), is_training=True)
+
+
+def with_marks(globs: Sequence[str], graph: Graph) -> Graph:
+    """For a deployed Graph, whose parameters have no names of their own and are called LAYER.weight and LAYER.bias."""
+    named = [
+        (f"{node.layer}.{'bias' if _is_bias(node, position) else 'weight'}", value.storage)
+        for node in graph.nodes
+        for position, value in enumerate(node.inputs)
+        if value.role == PARAMETER and value.storage.dtype.is_float
+    ]
+    products = [node for node in graph.nodes if type(node.op) is Contract]
+    if any(not (node.inputs[0].storage.dtype.is_float and node.outputs[0].dtype.is_float) for node in products):
+        raise ProfileError("a quantised file has no gradients; give the float model, with --dtype int8 if you like")
+    trained = {value.identity for value in chosen(named, globs)}
+    marked: dict[Value, Value] = {}
+
+    def mark(value: Value) -> Value:
+        if value not in marked:
+            base = value.base and mark(value.base)
+            if value.role == ACTIVATION:
+                has_gradient = None if value.dtype.is_float else False
+            else:
+                has_gradient = value.identity in trained or None
+            marked[value] = replace(value, base=base, has_gradient=has_gradient)
+        return marked[value]
+
+    def each(values: tuple[Value, ...]) -> tuple[Value, ...]:
+        return tuple(map(mark, values))
+
+    return replace(
+        graph,
+        nodes=tuple(replace(node, inputs=each(node.inputs), outputs=each(node.outputs)) for node in graph.nodes),
+        inputs=each(graph.inputs),
+        outputs=each(graph.outputs),
+        state=each(graph.state),
+        assumptions=(*graph.assumptions, EXPORTED),
+        is_training=True,
+    )
+
+
+def _is_bias(node: Node, position: int) -> bool:
+    if type(node.op) is Contract:
+        return position >= len(node.inputs) - node.op.biases
+    return node.op.kind in ("add", "sub") or (node.op.kind in ("affine", "normalise") and position == 2)
