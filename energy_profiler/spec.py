@@ -131,7 +131,7 @@ class Spec(Struct, frozen=True):
 
     @property
     def targets(self) -> list[Any]:
-        return expand_targets(_several(self.hw) or ["45nm"])
+        return expand_targets(_several(self.hw) or ["45nm"], generates=bool(self.prompt or self.generate))
 
     @property
     def duty(self) -> tuple[str | None, str | None, str | None]:

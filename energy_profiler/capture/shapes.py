@@ -432,7 +432,15 @@ def _recurrent(data: Layout, states: Any, weights: Any, *settings: Any) -> tuple
     return (output, *(dense(state.shape, data.dtype) for state in states))
 
 
+def _grouped_mm(left: Layout, right: Layout, *_: Any, out_dtype: Any = None, **__: Any) -> Layout | None:
+    """Rows, each for one of a stack of experts. The meta kernel takes only bfloat16."""
+    if len(left.shape) != 2 or len(right.shape) != 3 or left.shape[1] != right.shape[1] or left.dtype != right.dtype:
+        return None
+    return dense((left.shape[0], right.shape[2]), out_dtype or left.dtype)
+
+
 RULES: dict[str, ShapeRule] = {
+    "_grouped_mm": _grouped_mm,
     "convolution": _convolution,
     "_convolution": _convolution,
     "linear": _linear,

@@ -25,17 +25,23 @@ def calibrate(
         str | None, Option("--dtype", metavar="DTYPE", help="What the board ran the models in, if not their own dtype.")
     ] = None,
     host: Annotated[bool, Option("--host", help="Time small models on this machine, in place of a CSV file.")] = False,
+    model: Annotated[
+        list[Path] | None,
+        Option("--model", metavar="FILE.gguf", help="A file that llama-bench ran, if it is not beside the output."),
+    ] = None,
     trust: Trust = False,
 ) -> None:
     """Fit a profile to your own board's measurements.
 
     The CSV file has the columns model, input and latency_ms, and may have energy_uj,
     activation_ram_kib and family. The error on models left out of the fit is printed.
+    The output of llama-bench serves too, in any of its forms but SQL.
 
     \b
     Examples:
       energy-profile calibrate times.csv -o board.toml
       energy-profile calibrate three-rows.csv --like stm32h747 -o board.toml
+      energy-profile calibrate llama-bench.md --model model.gguf -o board.toml
       energy-profile calibrate --host -o laptop.toml
     """
     if host == (table is not None) or output is None:
@@ -47,15 +53,26 @@ def calibrate(
             raise ProfileError(f"the output {str(output)!r} will be a hardware profile; end its name in .toml")
         Destination(str(output), "table", [str(table)])
 
+    from energy_profiler.jobs.calibrate import from_llama_bench
     from energy_profiler.jobs.calibrate.job import run_calibration
+    from energy_profiler.jobs.calibrate.llama_bench import is_llama_bench
     from energy_profiler.render.formats import Subject
     from energy_profiler.render.views import calibration_layout
 
     with stdout_to_stderr():
-        fits, files, doubted = run_calibration(table, output, like, dtype, trust, progress)
+        if table and is_llama_bench(table):
+            if dtype or output.is_dir():
+                raise ProfileError("llama-bench's output makes one profile; leave out --dtype, and give -o a file")
+            fitted, file = from_llama_bench.run_calibration(table, output, like, model or (), progress)
+            files, doubted, document = [file], list[str](), calibration_layout.speeds_layout(fitted, str(output))
+        elif model:
+            raise ProfileError("--model goes with llama-bench's output; a CSV file names its models itself")
+        else:
+            fits, files, doubted = run_calibration(table, output, like, dtype, trust, progress)
+            document = calibration_layout.layout(fits, str(output))
     for path, text, replaced in files:
         Destination(str(path), "table", []).write(text)
         if replaced:
             say(f"replaced in {path}: {', '.join(replaced)}")
     say_each(doubted, "warning: ")
-    Destination(None, "table", []).show(Subject(lambda: calibration_layout.layout(fits, str(output)), dict, list))
+    Destination(None, "table", []).show(Subject(lambda: document, dict, list))

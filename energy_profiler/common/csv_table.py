@@ -21,7 +21,7 @@ class CsvTable(NamedTuple):
 
 def read_table(path: Path, required: tuple[str, ...], optional: tuple[str, ...], example: str) -> CsvTable:
     """The header is the first line with every ``required`` column. ``example`` is one to suggest."""
-    text = _text(path)
+    text = table_text(path)
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         try:
@@ -49,7 +49,7 @@ def _rows(names: list[str], lines: list[tuple[str, list[str]]]) -> list[tuple[st
     return rows
 
 
-def _text(path: Path) -> str:
+def table_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

@@ -30,6 +30,11 @@ def _row(part: str, layer: str) -> str:
     return part if layer == ROOT_LAYER else f"{part}.{layer}"
 
 
+def request_sizes(graph: Graph) -> tuple[int, int]:
+    """The prompt's tokens and the logits of one token, or zeros for a single pass."""
+    return (graph.tokens.prompt, graph.outputs[0].shape[-1]) if graph.tokens else (0, 0)
+
+
 def is_of_steps(layer: Layer) -> bool:
     return layer.name.partition(".")[0] == STEPS
 

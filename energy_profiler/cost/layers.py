@@ -10,6 +10,7 @@ from msgspec.structs import asdict, astuple, replace
 from energy_profiler.common.shared import shared
 from energy_profiler.cost.bandwidth import transfer_seconds, with_waits
 from energy_profiler.cost.cores import kernel_library
+from energy_profiler.cost.generation import request_sizes
 from energy_profiler.cost.lifetimes import lifetimes
 from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.planner import Plan
@@ -36,7 +37,7 @@ def layer_costs(
         plan = Plan([0] * len(kernels), arena.size_bytes)
     else:
         plan = hardware.activations.plan(kernels, lifetimes(graph, kernels))
-    whole = Whole(sum(each.flash for each in traffic), batch_of(graph))
+    whole = Whole(sum(each.flash for each in traffic), batch_of(graph), *request_sizes(graph))
     loads: defaultdict[str, Load] = defaultdict(lambda: Load(whole, [], [], {}))
     rows = _rows(graph, program) if program else graph.layers
     is_timed_as_converted = isinstance(hardware.model, MeasuredBoard) and hardware.model.seconds.instruction

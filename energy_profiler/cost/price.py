@@ -12,6 +12,7 @@ from energy_profiler.cost.capacity import capacity_for
 from energy_profiler.cost.cores import kernel_library
 from energy_profiler.cost.layers import layer_costs
 from energy_profiler.cost.models.ethos_u import EthosU
+from energy_profiler.cost.models.llama_cpp import LlamaCpp, as_run, in_batches
 from energy_profiler.cost.models.simulated import SimulatedProcessor
 from energy_profiler.cost.target import Hardware
 from energy_profiler.cost.tflm import firmware
@@ -53,10 +54,14 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
         traced = replace(traced, program=split.program)
     as_it_stands = hardware.runs_tflm and traced.program is not None
     model_dtype, graph = on_hardware(traced.graph, hardware, as_it_stands)
+    if runs_llama_cpp := isinstance(hardware.model, LlamaCpp):
+        graph = as_run(graph, hardware, traced.name)
     graph = generation.with_steps_apart(graph)
     program = traced.program if as_it_stands else _converted(graph, hardware)
     kernels = fuse(graph)
     layers, totals = layer_costs(graph, kernels, hardware, program, is_measured=traced.data is not None)
+    if runs_llama_cpp:
+        layers, totals = in_batches(graph, layers, totals)
     if traced.firing_rates:
         layers = [replace(layer, firing_rate=traced.firing_rates.get(layer.name)) for layer in layers]
     notes: list[str] = []
@@ -75,7 +80,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
         *revisions.doubts(traced.rules, graph, hardware),
         *graph.doubts,
     )
-    if (is_low_bit := graph.is_low_bit) and hardware.model.dtypes:
+    if (is_low_bit := graph.is_low_bit) and hardware.model.dtypes and not runs_llama_cpp:
         notes.append(
             "A width that the profile gives no price for is scaled from the nearest, and a shift or XNOR from its "
             "addition."

@@ -22,6 +22,8 @@ class Whole(Struct, frozen=True, gc=False):
 
     weight_bytes: int = 0
     batch: int = 1
+    prompt_tokens: int = 0  # of a request to a language model
+    vocabulary: int = 0
 
 
 class Load(Struct, gc=False):

@@ -20,7 +20,7 @@ from energy_profiler.hardware.search import similar
 _INSTALLED = find_spec("energy_profiler.hardware_profiles")
 _PLACES = _INSTALLED and _INSTALLED.submodule_search_locations
 _SHIPPED = Path(next(iter(_PLACES))) if _PLACES else Path(__file__).parents[2] / "hardware_profiles"
-_COMPILED = _SHIPPED / "ethos_u"
+_COMPILED, _GENERATING = _SHIPPED / "ethos_u", _SHIPPED / "llama_cpp"
 CLASSES = (*DEVICE_CLASSES, SILICON)
 _CLASS_NAMES = {name: name for name in CLASSES} | {"mcu": "microcontroller"}
 
@@ -32,9 +32,15 @@ def shipped_ids() -> list[str]:
 
 
 @cache
+def generating_ids() -> list[str]:
+    """Those that take only a request to a language model."""
+    return _ids_in(_GENERATING)
+
+
+@cache
 def known_ids() -> list[str]:
     """With those that run a compiler on a TFLite file, which ``all`` leaves out."""
-    return shipped_ids() + _ids_in(_COMPILED)
+    return shipped_ids() + generating_ids() + _ids_in(_COMPILED)
 
 
 def _ids_in(folder: Path) -> list[str]:
@@ -43,21 +49,23 @@ def _ids_in(folder: Path) -> list[str]:
 
 
 def _shipped_path(hardware_id: str) -> Path:
-    return (_SHIPPED if hardware_id in shipped_ids() else _COMPILED) / f"{hardware_id}.toml"
+    folder = _SHIPPED if hardware_id in shipped_ids() else _GENERATING if hardware_id in generating_ids() else _COMPILED
+    return folder / f"{hardware_id}.toml"
 
 
-def expand_targets(specs: Iterable[Any]) -> list[Any]:
-    """Each target once, with ``all`` or a class standing for its shipped ones that take any model."""
-    return list(dict.fromkeys(one for spec in specs for one in (group_of(spec) or [spec])))
+def expand_targets(specs: Iterable[Any], generates: bool = False) -> list[Any]:
+    """Each target once, with ``all`` or a class standing for its shipped ones that take the model."""
+    return list(dict.fromkeys(one for spec in specs for one in (group_of(spec, generates) or [spec])))
 
 
-def group_of(spec: object) -> list[str]:
+def group_of(spec: object, generates: bool = False) -> list[str]:
     """The ids that ``all`` or the name of a class stands for. Empty for anything else."""
     name = spec.strip().lower() if isinstance(spec, str) else ""
+    ids = generating_ids() + shipped_ids() if generates else shipped_ids()
     if name == "all":
-        return shipped_ids()
+        return ids
     wanted = _CLASS_NAMES.get(name.removesuffix("s"))
-    return [one for one in shipped_ids() if _load_shipped(one).group == wanted] if wanted else []
+    return [one for one in ids if _load_shipped(one).group == wanted] if wanted else []
 
 
 def load_hardware(spec: str | os.PathLike[str]) -> Hardware:

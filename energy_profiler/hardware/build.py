@@ -13,6 +13,7 @@ from energy_profiler.cost.cores import CORES
 from energy_profiler.cost.models import COST_MODELS
 from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.models.cortex_m import CortexM
+from energy_profiler.cost.models.llama_cpp import LlamaCpp
 from energy_profiler.cost.planner import Activations
 from energy_profiler.cost.target import PROFILE_DTYPES, Accuracy, CostModel, Hardware
 from energy_profiler.cost.tflm.boards import unmeasured
@@ -95,7 +96,7 @@ def build(hardware_id: str, file: Table, whole: bool = True) -> Hardware:
         raise ProfileError("core sets the price of adder terms beside [latency] only; remove it")
     if whole:
         _check_dtype(hardware.dtype, hardware.model.dtypes)
-    is_board = isinstance(hardware.model, MeasuredBoard | CortexM)
+    is_board = isinstance(hardware.model, MeasuredBoard | CortexM | LlamaCpp)
     if is_board and any(f.assumed for f in hardware.figures if f.key == "power.active_mw"):
         assumptions.append(f"Power was not measured: energy assumes {units.si(hardware.power_w, 'W')}.")
     digests = {"digest": _digest(hardware, False), "low_bit_digest": _digest(hardware, True)}
@@ -110,7 +111,7 @@ def _as_borrowed(figure: Figure) -> Figure:
 
 def _cost_model(file: Table, whole: bool, assumptions: list[str]) -> CostModel:
     present = [name for name in _MODEL_TABLES if file.entries.get(name) not in (None, {})]
-    if not whole and not set(present) <= {*MeasuredBoard.tables, *CortexM.tables}:
+    if not whole and not set(present) <= {*MeasuredBoard.tables, *CortexM.tables, *LlamaCpp.tables}:
         raise ProfileError("it prices single operations, which a fit would replace; give -o another name")
     if present == ["clock"] and not whole:
         file.table("clock", ("frequency_mhz",)).number("frequency_mhz", "MHz")
@@ -193,7 +194,10 @@ def _activations(file: Table) -> Activations:
 def _accuracy(file: Table) -> Accuracy:
     counts = ("measurements", "families", "min_macs", "max_macs", "min_batch", "max_batch")
     used = ("latency_error", "latency_band", "energy_error", "energy_band")
-    errors = [f"{name}_percent" for name in (*used, "baseline_error", "ram_error", "flash_error")]
+    errors = [
+        f"{name}_percent"
+        for name in (*used, "baseline_error", "prompt_error", "generation_error", "ram_error", "flash_error")
+    ]
     table = file.table("accuracy", ("source", "layers", "borrowed_from", *counts, *errors))
     measurements, families, *ranges = (int(table.number(name, "", COUNT)) for name in counts)
     shares = [table.number(name, "%", PRICE) / 100 if name in table else None for name in errors]

@@ -13,6 +13,7 @@ from energy_profiler.cost.cores import CORES
 from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.models.cortex_m import CortexM, Cycles
 from energy_profiler.cost.models.ethos_u import EthosU
+from energy_profiler.cost.models.llama_cpp import LlamaCpp
 from energy_profiler.cost.price import price
 from energy_profiler.cost.target import PROFILE_DTYPES, Hardware
 from energy_profiler.cost.tflm.boards import Spread, pipeline, pooled, usual_cycles
@@ -124,6 +125,8 @@ def fit_one(
     start = load_hardware(like) if (like := like or facts.like) else None
     if start and isinstance(start.model, EthosU):
         raise ProfileError(f"the times of {start.id} are Vela's, and cannot be fitted; set its [npu] by hand")
+    if isinstance(facts.model, LlamaCpp) or (start and isinstance(start.model, LlamaCpp)):
+        raise ProfileError("a profile for llama.cpp is fitted to llama-bench's output; give that, or another profile")
     if start and not start.accuracy:
         raise ProfileError(f"{start.id} is not a measured board; give --like one of {', '.join(_measured_ids())}")
     reports = [price(model, load_hardware("45nm")) for model in models]

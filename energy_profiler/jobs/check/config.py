@@ -135,11 +135,12 @@ def _checks(name: str, listings: Sequence[_Listing], config: Table) -> list[_Che
     checks: list[_Check] = []
     for listing in listings:
         before = checks[-1].listings if checks else []
+        generates = any(key in table for table in (config, listing.table) for key in ("prompt", "generate"))
         if "hw" in listing.table:
-            targets = expand_targets(_texts(listing.table, "hw") or ["45nm"])
+            targets = expand_targets(_texts(listing.table, "hw") or ["45nm"], generates)
             checks = [check for check in checks if not check.is_default or _has(check, listing.pattern)]
         else:
-            targets = [check.target for check in checks] or expand_targets(_texts(config, "hw") or ["45nm"])
+            targets = [check.target for check in checks] or expand_targets(_texts(config, "hw") or ["45nm"], generates)
         for target in dict.fromkeys(targets):
             refined = [check for check in checks if check.target == target and not _is_variant(listing, check)]
             for check in refined:

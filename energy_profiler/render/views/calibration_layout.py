@@ -37,3 +37,19 @@ def layout(fits: Sequence[Any], output: str) -> Document:
         )
         document.append(Remark(f"Use it with --hw {output}.{advice}"))
     return document
+
+
+def speeds_layout(fit: Any, output: str) -> Document:
+    """Of a fit to llama-bench."""
+    errors = (units.percent(fit.speed_error(is_writing)) for is_writing in (False, True))
+    columns = [Column(title, numeric=True) for title in ("Tests", "Families", "Prompt", "Generation")]
+    basis = "These are median errors in tokens a second, each model predicted with its family left out of the fit."
+    if fit.families < 2:
+        basis = "One family of models cannot be cross-validated, so the error band is borrowed from another board."
+    untimed = [name for at, name in enumerate(("prompt", "generation")) if all(s.is_writing != at for s in fit.samples)]
+    return [
+        Table(columns, [(Count(len(fit.samples)), Count(fit.families), *errors)]),
+        Remark(basis),
+        *(Remark(f"No test timed the {name} alone, so its speed is scaled from another board's.") for name in untimed),
+        Remark(f"Use it with --hw {output}. For energy and fit, it needs [power] active_mw and [capacity] ram_kib."),
+    ]

@@ -1,0 +1,1 @@
+"""Boards under llama.cpp, which price only a generation."""
