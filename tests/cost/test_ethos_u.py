@@ -139,7 +139,7 @@ def test_a_bad_setting_is_refused_before_vela_runs(text, tmp_path):
 
 
 def test_all_leaves_out_only_the_targets_that_compile():
-    left_out = set(known_ids()) - set(expand_targets(["all"]))
+    left_out = set(known_ids()) - set(expand_targets(["all"], generates=True))
     assert (
         left_out == {name for name in known_ids() if hasattr(load_hardware(name).model, "npu")} and len(left_out) == 12
     )

@@ -93,8 +93,8 @@ def numbers_in(table, prefix=""):
 
 @pytest.mark.parametrize("hardware_id", known_ids())
 def test_every_shipped_number_has_a_source_or_is_assumed(hardware_id):
-    name = f"{hardware_id}.toml" if hardware_id in shipped_ids() else f"ethos_u/{hardware_id}.toml"
-    file = resources.files("energy_profiler.hardware_profiles") / name
+    folder = "." if hardware_id in shipped_ids() else "llama_cpp" if hardware_id.endswith("-llama") else "ethos_u"
+    file = resources.files("energy_profiler.hardware_profiles") / folder / f"{hardware_id}.toml"
     written = dict(numbers_in(tomllib.loads(file.read_text("utf-8"))))
     assert written.pop("schema") == 1
     figures = load_hardware(hardware_id).figures
