@@ -37,7 +37,7 @@ def for_training(hardware: Hardware) -> tuple[Hardware, list[Unsupported], list[
     """The target without its error bands, which are for inference, and what must be said of it."""
     if hardware.runs_tflm:
         reason = "is beyond TensorFlow Lite Micro, which only runs inference"
-        bare = replace(hardware, model=_Unpriced(), runs_tflm=False, accuracy=None, assumptions=())
+        bare = replace(hardware, model=_Unpriced(), runs_tflm=False, core=None, accuracy=None, assumptions=())
         return bare, [Unsupported("training", ROOT_LAYER, reason)], []
     if not hardware.accuracy:
         return hardware, [], []

@@ -303,6 +303,11 @@ def test_targets_say_what_they_cannot_know_or_run():
     assert not datapath.cautions
 
 
+def test_every_target_takes_a_step_of_an_adder_network():
+    reports = profile_each(cnn(), IMAGES, hw="all", training=True, what_if="adder")
+    assert {report.training.backward_terms for report in reports} == {442_368 + 2 * (112_896 + 2_880)}
+
+
 def test_graph_files_train(tmp_path):
     save_graph(cnn(), step := tmp_path / "step.graph", IMAGES, train="*.bias")
     live = profile(cnn(), IMAGES, train="*.bias", what_if="adder")

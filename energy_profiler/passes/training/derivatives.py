@@ -94,7 +94,8 @@ def _product(
     if not tape.needs(operand):
         return
     if op.product == "l1":  # ADDLight's slopes, x − w and hardtanh(w − x), each multiply the gradient
-        tape.add(Reduce("slopes", (ADD if of == "weight" else ADD + COMPARE * 2) * op.terms), (operand, other))
+        slopes = Reduce("slopes", (ADD if of == "weight" else ADD + COMPARE * 2) * op.terms)
+        tape.emit(slopes, (operand, other), (), gradient.dtype)  # each is used as it is made
     backward = replace(op, gradient=of, product="mul", biases=0, channel_axis=None, has_folded_scale=False)
     shape = operand.shape if operand.elements == operand.stored_elements else operand.storage.shape
     tape.derive(operand, replace(backward, effective=None, written_in=None), (gradient, other), shape)
