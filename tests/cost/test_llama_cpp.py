@@ -8,6 +8,7 @@ from energy_profiler.cli.dispatch import run
 from energy_profiler.cost.models.llama_cpp import KINDS
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import generating_ids, load_hardware, shipped_ids
+from energy_profiler.jobs.calibrate.llama_bench import read_runs
 from energy_profiler.spec import Spec
 
 pytest.importorskip("gguf")
@@ -103,6 +104,12 @@ def test_a_calibrated_board_gives_back_its_speeds(model, tmp_path, form):
     assert report.generation.tokens_per_s == pytest.approx(70, rel=0.05)
     assert report.latency_estimate.is_borrowed
     assert "3500 # at the wall" in hw.read_text()
+
+
+def test_a_spreadsheets_copy_of_the_csv_reads_alike(tmp_path):
+    header, rows = bench_output("csv").replace(",", ";").replace(".0", ",0").split("\n", 1)
+    (tmp_path / "b.csv").write_text(f"```\n{header.upper()}\n{rows}\n```")
+    assert [(run.prompt, run.tokens_per_s) for run in read_runs(tmp_path / "b.csv")] == [(64, 900), (0, 70)]
 
 
 def test_a_test_at_a_depth_is_of_a_fuller_cache(model, tmp_path):

@@ -13,7 +13,8 @@ from energy_profiler.errors import ProfileError
 
 Row = tuple[str, dict[str, Any]]  # its place, and its cells
 
-_SIGNATURE = re.compile(r"\bavg_ts\b|\|\s*t/s\s*\|")
+_IN_COLUMNS, _IN_MARKDOWN = re.compile(r"\bavg[_ ]ts\b", re.IGNORECASE), re.compile(r"\|\s*t/s\s*\|")
+_DECIMAL_COMMA = re.compile(r"\d+,(\d\d?|\d{4,})")  # before three digits, it could mark thousands
 _TEST = re.compile(r"(?:pp ?(\d+))?\+?(?:tg ?(\d+))?(?:\s*@\s*d(\d+))?")
 _UNITS = {"MiB": 2**20, "GiB": 2**30}
 _MOST_ROWS = 1000
@@ -34,15 +35,17 @@ class Run(NamedTuple):
 
 
 def is_llama_bench(path: Path) -> bool:
-    return bool(_SIGNATURE.search(table_text(path)))
+    text = table_text(path)
+    return bool(_IN_COLUMNS.search(text) or _IN_MARKDOWN.search(text))
 
 
 def read_runs(path: Path) -> list[Run]:
     text = table_text(path)
     if re.search(r'"avg_ts"\s*:', text):
         rows = list(_json_rows(path, text))
-    elif "avg_ts" in text:
+    elif _IN_COLUMNS.search(text):
         rows = read_table(path, ("model_filename", "avg_ts"), (), "that llama-bench -o csv prints").rows
+        rows = [(place, cells) for place, cells in rows if len(cells) > 1]  # less a code fence or a line of the log
     else:
         rows = list(_markdown_rows(path, text))
     if not 0 < len(rows) <= _MOST_ROWS:
@@ -101,7 +104,8 @@ def _run(place: str, cells: dict[str, Any]) -> Run:
 
 def _number(place: str, key: str, cell: Any) -> float:
     try:
-        if isfinite(number := float(cell)) and 0 <= number < 1e15:
+        plain = cell.replace(",", ".") if isinstance(cell, str) and _DECIMAL_COMMA.fullmatch(cell) else cell
+        if isfinite(number := float(plain)) and 0 <= number < 1e15:
             return number
     except (TypeError, ValueError, OverflowError):
         pass
