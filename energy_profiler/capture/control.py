@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +25,8 @@ from energy_profiler.lowering.named_sizes import given
 
 class Subgraphs:
     def __init__(self, builder: Builder, tracker: Tracker, recorder: Any) -> None:
-        self._builder, self._tracker, self._recorder = builder, tracker, recorder
+        self._builder, self._tracker = builder, tracker
+        self._recorder: Any = weakref.ref(recorder)  # it holds this, and a cycle would keep the model alive
         self._known: dict[Value, Numbers] = {}
         self._control = Control(builder, self._known)
         self._tensors: dict[Value, Tensor] = {}
@@ -44,7 +46,7 @@ class Subgraphs:
 
     def _run(self, graph: Any, operands: Sequence[Any]) -> list[Value]:
         tensors = list(map(self._tensor, operands))
-        with self._recorder:
+        with self._recorder():
             results = graph(*tensors)
         self._read_buffers()
         listed = results if isinstance(results, list | tuple) else [results]

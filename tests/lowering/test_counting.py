@@ -124,7 +124,8 @@ def test_padding_written_out_costs_the_same():
 def test_each_piece_of_work_is_in_one_row():
     report = ep.profile("zoo:addlight")
     for key in Cost.__struct_fields__:
-        assert sum(getattr(layer, key) for layer in report.layers) == pytest.approx(getattr(report.totals, key))
+        parts, total = [getattr(layer, key) for layer in report.layers], getattr(report.totals, key)
+        assert set(parts) == {None} if total is None else sum(parts) == pytest.approx(total)
     assert list(report.to_frame()["name"]) == [layer["name"] for layer in report.to_dict()["layers"]]
 
 
