@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from itertools import chain, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from energy_profiler.errors import ProfileError, why_unreadable
 
 MAX_BYTES = 2**23
 BLANK = ("", "-", "—", "n/a", "na", "#n/a", "null", "none", "nan")
+_UNIT = re.compile(r"[mun]?[sjw]|[km]i?b|bytes|")
+_SUMMARY = re.compile(r"((grand|sub)_?)?totals?|sum|average|avg|(geo_?)?mean|median|std_?(dev)?")
 
 
 class CsvTable(NamedTuple):
@@ -29,18 +32,45 @@ def read_table(path: Path, required: tuple[str, ...], optional: tuple[str, ...],
         except csv.Error as error:
             raise ProfileError(f"{path}, line {reader.line_num}: {error}; save it as CSV again") from None
         for position, (place, cells) in enumerate(lines):
-            names = list(map(_column_name, cells))
+            titles, below = list(map(_column_name, cells)), lines[position + 1 : position + 2]
+            if required[0] not in titles:
+                continue
+            units = _units(below[0][1]) if below else []
+            names = [_with_unit(title, unit) for title, unit in zip(titles, chain(units, repeat("")), strict=False)]
+            for title, name, unit in zip(titles, names, units, strict=False):
+                if title != name and title in required + optional:
+                    raise ProfileError(
+                        f"{below[0][0]}: it gives {title} in {unit}; convert the column, and remove this row"
+                    )
             if set(required) <= set(names):
                 if twice := [name for name in required + optional if names.count(name) > 1]:
                     raise ProfileError(f"{place}: the column {twice[0]} appears twice; keep one")
-                return CsvTable(place, names, _rows(names, lines[position + 1 :]), delimiter)
+                rows = _rows(titles, names, lines[position + 1 + bool(units) :])
+                return CsvTable(place, names, [row for row in rows if not _is_summary(row[1], required[0])], delimiter)
     raise ProfileError(f"{path} has no header with {' and '.join(required)}; start it with the line {example}")
 
 
-def _rows(names: list[str], lines: list[tuple[str, list[str]]]) -> list[tuple[str, dict[str, str]]]:
+def _units(cells: list[str]) -> list[str]:
+    """Empty unless the row holds nothing else, as one under a header may."""
+    units = list(map(_column_name, cells))
+    if units[:1] in (["unit"], ["units"]):
+        units[0] = ""
+    return units if all(map(_UNIT.fullmatch, units)) else []
+
+
+def _with_unit(title: str, unit: str) -> str:
+    return title if not unit or title.endswith(f"_{unit}") else f"{title}_{unit}"
+
+
+def _is_summary(row: dict[str, str], key: str) -> bool:
+    """A spreadsheet's total or average has its title in the column of names, or else in the first."""
+    return bool(_SUMMARY.fullmatch(_column_name(row.get(key) or next(iter(row.values())))))
+
+
+def _rows(titles: list[str], names: list[str], lines: list[tuple[str, list[str]]]) -> list[tuple[str, dict[str, str]]]:
     rows = []
     for place, cells in lines:
-        if any(cells) and not cells[0].startswith("#") and list(map(_column_name, cells)) != names:
+        if any(cells) and not cells[0].startswith("#") and list(map(_column_name, cells)) != titles:
             if any(cells[len(names) :]):
                 raise ProfileError(
                     f"{place}: it has more cells than the header; write shapes as 1x3x96x96, or quote the cell"

@@ -82,3 +82,23 @@ def test_a_number_settles_an_onnx_branch(tmp_path, rate, macs):
     model.graph.initializer.append(onnx.numpy_helper.from_array(torch.rand(4, 4).numpy(), "w"))
     onnx.save(model, tmp_path / "m.onnx")
     assert profile(tmp_path / "m.onnx", f"sr={rate}").totals.macs == macs
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "model,latency_ms\n,ms\na,1\nb,2\nTotal,3\n",
+        "Model;Latency\nUnits;[ms]\na;1\nb;2\n;\nAverage:;1,5\nGrand total;3\n",
+        "no,model,latency_ms,accuracy\n,,(ms),%\n1,a,1\n2,b,2\nSum,,3\n",
+    ],
+)
+def test_rows_of_units_and_totals_are_not_models(tmp_path, text):
+    (path := tmp_path / "table.csv").write_text(text)
+    rows = read_table(path, ("model", "latency_ms"), (), "").rows
+    assert [(row["model"], row["latency_ms"]) for _, row in rows] == [("a", "1"), ("b", "2")]
+
+
+def test_a_row_of_units_that_contradicts_its_header_is_refused(tmp_path):
+    (path := tmp_path / "table.csv").write_text("model,latency_ms\n,s\na,1\n")
+    with pytest.raises(ProfileError, match="line 2: it gives latency_ms in s"):
+        read_table(path, ("model", "latency_ms"), (), "")
