@@ -46,8 +46,11 @@ def _trace(opened: OpenedGraph, inputs: Any) -> Traced:
         if isinstance(size, str) and size
     }
     settled, graph = _settle(opened, given, known)
-    if exported := [one.name for one in settled if one.source == "file" and _is_as_exported(opened, one)]:
-        note = f"The file takes other sizes for {exported[0]!r} too; the size that it was exported with is counted."
+    if exported := [
+        one for one, declared in zip(settled, opened.declared, strict=True) if _is_as_exported(declared, one)
+    ]:
+        which = repr(exported[0].name) if exported[0].name else "an input"
+        note = f"The file takes other sizes for {which} too; the size that it was exported with is counted."
         graph = replace(graph, assumptions=(*graph.assumptions, note))
     others = []
     for other in other_sizes(settled):
@@ -145,7 +148,10 @@ def _possible_batches(
     second = {(position, 1) for position, _ in first if len(declared[position].sizes) > 2} & unnamed  # time first
     if some_are_given and not first:  # a recurrent state, layers first, beside the input that it goes with
         second = {(position, axis) for position, axis in unnamed if axis == 1 and len(declared[position].sizes) == 3}
-    for axes in (named | {place for place in first if not free[place]},) if named else (first, second):
+    # Where not every input starts with the batch, those that do were exported with one sample.
+    single = {(position, axis) for position, axis in first if max(declared[position].exported[:1], default=0) <= 1}
+    guesses = (first, second) if single == first else (first, single, second)
+    for axes in (named | {place for place in first if not free[place]},) if named else guesses:
         names = {free[place] for place in axes} - {""}
         batch = axes | {place for place, name in free.items() if name in names}
         if batch and len({position for position, _ in batch}) == len(batch):  # an input has one batch axis
@@ -169,17 +175,22 @@ def _from_file(opened: OpenedGraph, declared: Declared, known: dict[str, int], b
         example = "x".join(str(size) if isinstance(size, int) else "128" for size in sizes)
         raise ProfileError(
             f"leaves a size free in {_listed(opened.declared)} that is not a batch; "
-            f"give it, as in --input {declared.name}={example}"
+            f"give it, as in --input {_prefix(declared)}{example}"
         )
     return Input(tuple(map(int, sizes)), declared.dtype, source, declared.name)
 
 
-def _is_as_exported(opened: OpenedGraph, settled: Input) -> bool:
-    declared = next(one for one in opened.declared if one.name == settled.name)
+def _is_as_exported(declared: Declared, settled: Input) -> bool:
     axes = zip(declared.sizes, declared.exported, settled.shape, strict=False)
-    return any(isinstance(size, str) and exported == actual > 1 for size, exported, actual in axes)
+    return settled.source == "file" and any(
+        isinstance(size, str) and exported == actual > 1 for size, exported, actual in axes
+    )
+
+
+def _prefix(declared: Declared) -> str:
+    return f"{declared.name}=" if declared.name else ""
 
 
 def _listed(declared: Sequence[Declared]) -> str:
-    shown = (f"{one.name}=[{', '.join(str(size) or '?' for size in one.sizes)}]:{one.dtype}" for one in declared[:6])
+    shown = (f"{_prefix(one)}[{', '.join(str(size) or '?' for size in one.sizes)}]:{one.dtype}" for one in declared[:6])
     return ", ".join(shown) + (" and more" if len(declared) > 6 else "")

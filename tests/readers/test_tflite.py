@@ -277,6 +277,33 @@ def test_free_sizes_follow_the_input(profile):
     assert [row["output_shape"] for row in profile(file, (2, 6, 8, 4))["layers"]] == shapes
 
 
+def with_a_memory(rows, named=True):
+    """A batch of queries against a free number of keys, which was ``rows`` at export."""
+    f = TFLiteFile()
+    queries, keys = f.input(-1, 8), f.input(-1, 8)
+    f.op("FULLY_CONNECTED", [queries, f.op("RELU", [keys], (-1, 8)), -1], (-1, -1), "FullyConnected")
+    f.tensors[keys]["Shape"] = [rows, 8]
+    for one in () if named else f.tensors:
+        one["Name"] = ""
+    return f
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_free_size_beside_a_batch_is_as_exported(profile, named):
+    report = profile(with_a_memory(12, named))
+    assert ([one["shape"] for one in report["inputs"]], report["totals"]["macs"]) == ([[1, 8], [12, 8]], 12 * 8)
+    assert any("size that it was exported with" in note for note in report["assumptions"])
+
+
+def test_the_hint_for_an_unnamed_input_can_be_typed(profile):
+    f = TFLiteFile()
+    f.op("RELU", [f.input(1, -1, 8)], (1, -1, 8))
+    f.tensors[0]["Name"] = ""
+    message = refusal(profile, f)
+    assert message.endswith("--input 1x128x8") and "=" not in message
+    assert profile(f, "1x128x8")["totals"]["compare"] == 128 * 8
+
+
 def unknown(kind, shape):
     f = TFLiteFile()
     f.op("RELU", [f.op(kind, [f.input(-1, 8)], shape)], shape)
