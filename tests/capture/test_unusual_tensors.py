@@ -110,6 +110,12 @@ def test_members_and_experts_live_and_exported(tmp_path, function, macs):
     assert totals(model, x).macs == totals(tmp_path / "m.pt2").macs == macs
 
 
+def test_a_dynamic_4_bit_product_reads_int8_data_and_a_scale_for_each_block():
+    packed = torch._dyn_quant_pack_4bit_weight(torch.ones(16, 32).byte(), torch.ones(16, 1), None, 64, 64, 16)
+    found = totals(Calls(lambda m, x: torch._dyn_quant_matmul_4bit(x, m.w, 64, 64, 16), w=packed), torch.ones(3, 64))
+    assert (found.macs, found.bops, found.flash_bytes) == (3 * 1024, 3 * 1024 * 4 * 8, 512 + 16 * 4)
+
+
 def test_a_grouped_product_reads_the_chosen_experts(tmp_path):
     weights = torch.randn(5, 16, 8, dtype=torch.bfloat16)
     model = Calls(lambda m, x, ends: torch._grouped_mm(x, m.w.mT, ends), w=weights)

@@ -266,6 +266,12 @@ def value(*shape):
         ("linalg_vector_norm", {"self": value(5), "ord": 1}, (), Work(add=4, compare=5)),
         ("_grouped_mm", {"self": value(6, 4), "mat2": value(3, 4, 5), "offs": value(3)}, (6, 5), Work(macs=120)),
         (
+            "_scaled_grouped_mm",
+            {"self": value(6, 4), "mat2": value(3, 4, 5), "scale_a": value(6), "scale_b": value(3, 5)},
+            (6, 5),
+            Work(macs=120),
+        ),
+        (
             "_trilinear",
             {"i1": value(2, 3), "i2": value(5, 3, 4), "i3": value(2, 4)}
             | {"expand1": [1, 3], "expand2": [0], "expand3": [1, 2], "sumdim": [2, 3]},

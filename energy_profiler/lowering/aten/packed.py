@@ -23,6 +23,14 @@ def _int4(builder: Builder, out: Results, data: Value, codes: Value, group: int,
     return _product(builder, out[0], data, codes, "int4", None, *scales, *named.values())
 
 
+def _dynamic_int4(builder: Builder, out: Results, data: Value, packed: Value, block: int, *_: Any) -> Value:
+    """It quantises its input to int8. Each block's scale is packed among the codes."""
+    shape = (out[0].shape[-1], data.shape[-1])
+    scales = derived((shape[0], shape[1] // max(block, 1)), "float32", "scales", [packed])
+    narrowed = elementwise(builder, "cast", data.shape, "int8", data)
+    return _product(builder, out[0], narrowed, derived(shape, "int4", "unpacked", [packed]), "int4", None, scales)
+
+
 def _int8(builder: Builder, out: Results, data: Value, codes: Value, scales: Value | None = None) -> Value:
     return _product(builder, out[0], data, codes, "int8", None, scales)
 
@@ -58,7 +66,7 @@ def _with_outliers(
 
 RULES: dict[str, Rule] = table(
     ("_weight_int4pack_mm _weight_int4pack_mm_for_cpu _weight_int4pack_mm_with_scales_and_zeros", _int4),
-    ("_dyn_quant_matmul_4bit", lambda builder, out, data, codes, *_: _int4(builder, out, data, codes, 0)),
+    ("_dyn_quant_matmul_4bit", _dynamic_int4),
     ("_weight_int8pack_mm bitsandbytes::int8_linear_matmul", _int8),
     ("bitsandbytes::gemm_4bit bitsandbytes::gemv_4bit", _blocks_of_4_bits),
     ("bitsandbytes::int8_vectorwise_quant", _quantise_rows),
