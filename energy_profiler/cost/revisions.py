@@ -92,6 +92,7 @@ REVISIONS = [
     Revision(_EVERYTHING, lambda graph, hardware: {notes.PROCESSOR, notes.VARIANT} & set(graph.assumptions)),
     Revision(_EVERYTHING, _has_unusual_tensors),
     Revision("macs", _multiplies_complex_numbers, only_prices=True),
+    Revision("flash_bytes memory_energy_j", lambda graph, hardware: notes.LOOKUP in graph.assumptions),
 ]
 
 _ENERGY_PARTS = {"mul_energy_j", "add_energy_j", "compute_energy_j"}

@@ -11,3 +11,4 @@ VMAP = "Under vmap, the members are counted as run one after another."
 STEADY = "The model keeps state, which is zero on its first call, so a later call is counted."
 CONTROL = "Control flow: "  # starts each that is about a loop, a branch or a size that the data decides
 STORED = "Sparse weights, block scales and tables count towards flash as the file stores them."
+LOOKUP = "A table that is read at fixed positions is whole in flash, as the file stores it."

@@ -1,11 +1,14 @@
 """Convolutions, matrix products and the layers that are made of them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import prod
 
+from msgspec.structs import replace
+
+from energy_profiler.ir import count, notes
 from energy_profiler.ir.builder import SELECT, Builder
-from energy_profiler.ir.graph import ACTIVATION, BLANK, LITERAL, PARAMETER, Contract, Map, Shape, Value
-from energy_profiler.ir.work import Work
+from energy_profiler.ir.graph import ACTIVATION, BLANK, LITERAL, PARAMETER, Contract, Map, Reduce, Shape, Value
+from energy_profiler.ir.work import Work, one_term
 from energy_profiler.lowering import reductions
 from energy_profiler.lowering.elementwise import apply, elementwise
 from energy_profiler.lowering.shapes import Window, broadcast
@@ -218,3 +221,12 @@ def recurrent(
     op = Contract("recurrent", 1, rows, gates * hidden, depth, None, len(biases), steps=steps)
     summed = builder.emit(op, (data, *weights, *states, *biases), shape, dtype)
     return builder.emit(Map(cell, work), (summed,), shape, dtype)
+
+
+def skip_zeros(builder: Builder, sparse: Collection[Value]) -> None:
+    """Give each product with a weight that is stored as its ``sparse`` entries a term for each of those."""
+    for position, node in enumerate(builder.nodes if sparse else ()):
+        if type(op := node.op) is Contract and op.kind != "recurrent" and (weight := node.inputs[1]).storage in sparse:
+            terms = op.terms * weight.stored_elements // max(weight.elements, 1)
+            builder.nodes[position] = replace(node, op=Reduce("custom", one_term(count.operands(node)) * terms))
+            builder.assume(notes.STORED)

@@ -69,6 +69,22 @@ CASES = [
         for bits in (2, 4, 8)
     ),
     case(
+        "distances", "float[5, 8] x", 'y = ms.CDist<metric="euclidean">(x, w)', {"w": f(3, 8)},
+        macs=5 * 3 * 8, mul=5 * 3 * 8 + 5 * 8, special=5 * 3, params=24,
+    ),
+    case(
+        "a float8 product", "float8e4m3fn[5, 16] x", "y = ms.GemmFloat8<transB=1>(x, w, c, s, s)",
+        {"w": narrow(17, 8, 4, 16), "c": f(5, 4), "s": ONE}, macs=5 * 4 * 16, bops=5 * 4 * 16 * 8 * 8, params=64 + 20,
+    ),
+    case(
+        "crops", "float[1, 3, 9, 9] x, float[2, 4] boxes", "y = ms.CropAndResize(x, boxes, images, size)",
+        {"images": np.zeros(2, "int32"), "size": np.array([4, 5], "int32")}, mul=4 * 120, add=3 * 120,
+    ),
+    case(
+        "a convolution with channels last", "float[1, 8, 6, 3] x", "y = ms.NhwcConv<strides=[2, 1]>(x, w, b)",
+        {"w": f(5, 3, 2, 3), "b": f(5)}, macs=3 * 5 * 5 * 18, params=95,
+    ),
+    case(
         "a padded last block", "float[5, 40] x", 'y = ms.MatMulNBits<K=40, N=8, block_size=32>(x, b, s, "", "", c)',
         {"b": u8(8, 2, 16), "s": f(16), "c": f(8)}, macs=5 * 320, params=328, flash_bytes=256 + 64 + 32,
     ),
@@ -211,8 +227,8 @@ def assert_real_shapes(path):
 
 @pytest.mark.parametrize(("model", "totals"), CASES)
 def test_shapes_are_those_of_onnx_runtime(save, model, totals):
-    if any(node.op_type == "RoiAlign" for node in model.graph.node):
-        pytest.skip("ONNX Runtime has no kernel for its latest version; the standard's tests cover its shapes")
+    if any(node.op_type in ("RoiAlign", "GemmFloat8", "NhwcConv") for node in model.graph.node):
+        pytest.skip("ONNX Runtime has no CPU kernel for this version of the operator")
     assert_real_shapes(save(model))
 
 
@@ -244,9 +260,25 @@ def test_a_sparse_tensor_stores_its_entries_and_indices(save):
     entries, indices = onnx.numpy_helper.from_array(f(10), "w"), onnx.numpy_helper.from_array(np.arange(10))
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(entries, indices, (64, 8)))
     report = ep.profile(save(model))
-    assert (report.totals.params, report.totals.flash_bytes) == (10, 10 * (4 + 8))
-    assert "flash_bytes" in report.revised_at
+    assert (report.totals.macs, report.totals.params, report.totals.flash_bytes) == (5 * 10, 10, 10 * (4 + 8))
+    assert {"macs", "flash_bytes"} <= report.revised_at.keys()
     assert "flash_bytes" not in ep.profile(save(model_of(X, "y = MatMul(x, w)", {"w": f(64, 8)}))).revised_at
+
+
+@pytest.mark.parametrize(
+    ("lookup", "size"),
+    [
+        ("p = Gather(table, at)", 4),
+        ("p = Slice(table, zero, five)", 4),
+        ("q = Gather(table, at)  p = DequantizeLinear(q, s)", 1),
+        ("q = DequantizeLinear(table, s)  p = Gather(q, at)", 1),
+    ],
+)
+def test_a_table_of_positions_is_whole_in_flash(save, lookup, size):
+    constants = {"table": (f if size == 4 else u8)(32, 64), "at": np.arange(5), "zero": [0], "five": [5], "s": ONE}
+    report = ep.profile(save(model_of(X, f"{lookup}  y = Add(x, p)", constants)))
+    assert (report.totals.params, report.totals.flash_bytes) == (32 * 64, 32 * 64 * size)
+    assert ("flash_bytes" in report.revised_at) == ("Gather" in lookup)
 
 
 def test_an_empty_cache_is_valid(save):

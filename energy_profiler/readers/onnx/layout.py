@@ -4,9 +4,10 @@ from functools import partial
 from itertools import accumulate, pairwise, repeat
 from math import ceil, prod
 
+from energy_profiler.ir import notes
 from energy_profiler.ir.builder import RESHAPE, SELECT, tensor
 from energy_profiler.ir.dtypes import FLOATS
-from energy_profiler.ir.graph import ACTIVATION, BLANK, LITERAL, Move, Shape, Value
+from energy_profiler.ir.graph import ACTIVATION, BLANK, LITERAL, PARAMETER, Move, Shape, Value
 from energy_profiler.lowering import reductions, shapes, table
 from energy_profiler.lowering.constants import join, pick, spread, take
 from energy_profiler.lowering.elementwise import apply, elementwise, noise
@@ -144,7 +145,11 @@ def _gather(call: Call) -> Value:
     shape = resized(source.shape, axis, *indices.shape)
     if indices in call.known and not indices.shape:
         return selected(call, {axis: call.known[indices][0]})
-    result = call.gather(source, indices, shape, source.dtype)
+    if source.role == PARAMETER and indices.role < ACTIVATION and prod(shape) < source.elements:
+        call.builder.assume(notes.LOOKUP)
+        result = call.builder.view(source, shape, SELECT)
+    else:
+        result = call.gather(source, indices, shape, source.dtype)
     return call.computed(result, (source, indices), partial(take, source.shape, axis))
 
 

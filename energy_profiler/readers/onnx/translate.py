@@ -29,6 +29,7 @@ from energy_profiler.ir.graph import (
 )
 from energy_profiler.ir.inputs import Input, Number, shape_text
 from energy_profiler.lowering.constants import MAX_NUMBERS, Numbers, Unresolved
+from energy_profiler.lowering.contractions import skip_zeros
 from energy_profiler.lowering.control import CannotRun, Control
 from energy_profiler.lowering.shapes import Mismatch, require, within_limits
 from energy_profiler.readers.fed_weights import doubt_fed_weights
@@ -77,6 +78,7 @@ class _Translation:
         self.unclaimed: dict[Value, list[Value]] = {}  # for a constant, the parameters in it that no layer has yet
         self.sequences: Sequences = {}
         self.scales: Scales = {}
+        self.sparse: set[Value] = set()  # the entries of each sparse tensor
         self.causes: dict[str, None] = {}  # the operators that return a tensor of unknown shape
         self.hidden = 0  # the operators that read one
         self.control = Control(self.builder, self.known, self.unclaimed, self.run_bodies, self.causes)
@@ -105,6 +107,7 @@ class _Translation:
         self._hold(ROOT_LAYER, [stored for name, stored in body.initialisers.items() if name not in read])
         builder.layer_types = self.names.types()
         packed.attach_scales(builder, self.scales)
+        skip_zeros(builder, self.sparse)
         if self.hidden and self.causes:
             others = f" (and {len(self.causes) - 1:,} more)" if len(self.causes) > 1 else ""
             builder.assume(
@@ -183,6 +186,7 @@ class _Translation:
         if stored.sparse:
             entries, indices = stored.sparse
             kept = self._constant(Stored(entries.shape, entries.dtype, None), learnt, role)
+            self.sparse.add(kept)
             packed.note_scales(self.scales, kept, tensor(indices.shape, indices.dtype, BUFFER))
             self.unclaimed[whole := Value(stored.shape, kept.dtype, prod(stored.shape), kept.role, kept)] = (
                 self.unclaimed.pop(kept, [])

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
-from energy_profiler.ir import count, notes
+from energy_profiler.ir import notes
 from energy_profiler.ir.builder import Builder, tensor
 from energy_profiler.ir.dtypes import DTYPES
-from energy_profiler.ir.graph import BUFFER, LITERAL, PARAMETER, ROOT_LAYER, Contract, Node, Reduce, Value
-from energy_profiler.ir.work import one_term
+from energy_profiler.ir.graph import BUFFER, LITERAL, PARAMETER, ROOT_LAYER, Value
 from energy_profiler.lowering.constants import MAX_NUMBERS
+from energy_profiler.lowering.contractions import skip_zeros
 from energy_profiler.readers.tflite.model import Model, Tensor
 
 
@@ -29,7 +27,7 @@ class Weights:
     def count(self, state: Iterable[Value]) -> None:
         """A weight is in the row of the first layer that reads it. A first value of ``state`` is no parameter."""
         builder, counted = self._builder, set[Value]()
-        builder.nodes = list(map(self._without_zeros, builder.nodes)) if self._sparse else builder.nodes
+        skip_zeros(builder, self._sparse)
         for node in builder.nodes:
             for stored in (value.storage for value in node.inputs):
                 if stored.role == PARAMETER and stored not in counted:
@@ -59,13 +57,6 @@ class Weights:
             held.append(tensor((sum(others),), "int8", BUFFER))
         if held:
             builder.hold(ROOT_LAYER, tuple(held))
-
-    def _without_zeros(self, node: Node) -> Node:
-        """A sparse weight has a term for each stored entry."""
-        if type(node.op) is not Contract or (weight := node.inputs[1]).storage not in self._sparse:
-            return node
-        terms = node.op.terms * weight.stored_elements // max(weight.elements, 1)
-        return replace(node, op=Reduce("custom", one_term(count.operands(node)) * terms))
 
 
 def _as_stored(one: Tensor) -> Value:
