@@ -1,8 +1,5 @@
 """A file of fixed size at another input size, as it would be if it were converted again with the same weights."""
 
-from functools import partial
-from typing import Any
-
 from energy_profiler.ir.graph import ACTIVATION, Shape
 from energy_profiler.lowering.constants import Unresolved
 from energy_profiler.lowering.shapes import Mismatch, require
@@ -14,17 +11,6 @@ _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
 # Where each keeps a size that was written for the file's own input.
 _SIZE_OPERANDS = {"RESIZE_BILINEAR": 1, "RESIZE_NEAREST_NEIGHBOR": 1, "TRANSPOSE_CONV": 0, "SLICE": 2}
 _WITH_STATE = ("LSTM", "RNN", "SVDF", "ASSIGN_VARIABLE")
-
-
-class _Options:
-    """An operator's options, with some replaced."""
-
-    def __init__(self, options: Any, **replaced: int) -> None:
-        self._options = options
-        vars(self).update({name: partial(int, number) for name, number in replaced.items()})
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._options, name)
 
 
 def resized_shapes(tensors: list[Tensor], op: Operator, call: Call) -> list[Shape]:
@@ -39,7 +25,7 @@ def resized_shapes(tensors: list[Tensor], op: Operator, call: Call) -> list[Shap
     before = stored[0] or () if stored else ()
     if op.name.endswith("POOL_2D") and before[1:3] == (call.option("FilterHeight"), call.option("FilterWidth")):
         height, width = call[0].shape[1:3]  # a global pool stays one
-        call.options = _Options(op.options, FilterHeight=height, FilterWidth=width, StrideH=height, StrideW=width)
+        call.options = dict(op.options or {}, FilterHeight=height, FilterWidth=width, StrideH=height, StrideW=width)
     try:
         shapes = output_shapes(op.name, call)
     except Unresolved:
