@@ -16,7 +16,7 @@ _LIKELY_SIDES = (224, 32, 28, 64, 96, 112, 128, 160, 192, 227, 256, 299, 384)
 # By the name of a Hugging Face model's main input.
 _REQUESTS = {
     "input_ids": "a text model's cost depends on the length of the text; "
-    "give the batch and the number of tokens with --input, as in --input 1x128",
+    "give the batch and the number of tokens with --input, as in --input 1x128, or a request with --prompt",
     "input_values": "an audio model's cost depends on the length of the recording; "
     "give the batch and the number of samples with --input, as in --input 1x16000",
 }

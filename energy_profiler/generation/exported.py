@@ -5,9 +5,9 @@ from typing import Any
 
 from energy_profiler.errors import ProfileError
 from energy_profiler.generation.decoder import Pass, check_context
+from energy_profiler.generation.tables import deploy_with_tables
 from energy_profiler.ir.graph import ACTIVATION, Graph, Tokens
 from energy_profiler.ir.inputs import Input
-from energy_profiler.passes import deploy
 from energy_profiler.readers.opened import Declared, OpenedGraph
 
 _CACHE = re.compile("past|cache", re.IGNORECASE)
@@ -48,7 +48,7 @@ class ExportedDecoder:
     def _read(self, past: int, new: int) -> Pass:
         inputs = self._inputs(past, new)
         try:
-            graph = deploy(self._opened.read(inputs))
+            graph = deploy_with_tables(self._opened.read(inputs))
         except ProfileError as error:  # a reader's message goes on from the file's name
             raise ProfileError(f"{self._name!r} {error}") from error
         ranks = {len(inputs[at].shape) for at in self._cache}

@@ -16,10 +16,10 @@ from energy_profiler.capture.state import holds_state
 from energy_profiler.capture.structure import map_tensors, tensors_in
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.generation.decoder import Pass, check_context
+from energy_profiler.generation.tables import deploy_with_tables
 from energy_profiler.ir.graph import Tokens
 from energy_profiler.ir.inputs import Input
 from energy_profiler.lowering.custom import Rules
-from energy_profiler.passes import deploy
 from energy_profiler.readers.building import import_extra
 from energy_profiler.readers.from_hf import quiet
 
@@ -31,7 +31,7 @@ class LiveDecoder:
     def __init__(
         self, name: str, module: Any, tokens: Tokens, inputs: Any, kwargs: Mapping[str, Any], rules: Rules
     ) -> None:
-        model = private.unwrapped(module) if isinstance(module, nn.Module) else module
+        model: Any = private.unwrapped(module) if isinstance(module, nn.Module) else module
         if not (hasattr(model, "can_generate") and model.can_generate()):
             raise ProfileError(
                 f"{name!r} is not a transformers model that generates tokens; "
@@ -48,7 +48,7 @@ class LiveDecoder:
         text = Input((1, tokens.prompt), "int64", name="input_ids" if reads_text else "decoder_input_ids")
         # An encoder of text reads the prompt, and its decoder starts from one token. Others have their own input.
         self._start = 1 if reads_text and self._has_encoder else tokens.prompt
-        self._encoded = {"input_ids": text} if reads_text and self._has_encoder else {}
+        self._encoded: dict[str, Any] = {"input_ids": text} if reads_text and self._has_encoder else {}
         if not reads_text:
             self._encoded = self._encoder_input(inputs)
         self.inputs = [text] if reads_text else [*arguments.described(((), self._encoded)), text]
@@ -100,7 +100,7 @@ class LiveDecoder:
                 quiet(import_extra("transformers")),
                 self._model.register_forward_hook(lambda _, __, output: _keep(results, output, self._cache_name)),
             ):
-                graph = deploy(capture(self._model, (), call, self._rules))
+                graph = deploy_with_tables(capture(self._model, (), call, self._rules))
         except InputRejected as error:
             cause = first_line(error.__cause__ or error)
             raise ProfileError(
@@ -147,7 +147,8 @@ def _extrapolated(first: Any, second: Any, steps: int) -> Any:
         return type(first)(_extrapolated(one, other, steps) for one, other in zip(first, second, strict=True))
     if type(first) is dict:
         return {key: _extrapolated(first.get(key), item, steps) for key, item in second.items()}
-    if isinstance(first, Tensor) or not (holds_state(type(first)) and hasattr(first, "__dict__")):
+    kind: Any = type(first)
+    if not (holds_state(kind) and hasattr(first, "__dict__")):
         return second
     twin = copy.copy(second)
     vars(twin).update(_extrapolated(vars(first), vars(second), steps))

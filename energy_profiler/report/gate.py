@@ -116,7 +116,7 @@ def judge(report: Report, budget: Budget, baseline: Report | str | None, budget_
         field = METRICS[basis].field
         if field in EFFECTIVE.values() and not report.data:
             problems.append(f"{limit.metric} is measured on real samples; give them with --data, or data in the config")
-        elif lack := lacks_request(limit.metric, report.generation and report.generation.generated_tokens):
+        elif lack := lacks_request(limit.metric, report.generation):
             problems.append(lack)
         elif metric.of(report) is None:
             problems.append(f"{report.hardware} gives no {limit.metric}; limit another metric or use another target")

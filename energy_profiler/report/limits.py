@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from energy_profiler.common.quantities import parse_quantity
 from energy_profiler.errors import ProfileError, suggest
+from energy_profiler.report import Generation
 from energy_profiler.report.metrics import LIFE, LIMITED, OF_REQUEST, SPEED
 
 Limits = Mapping[str, Any] | Sequence[str] | str | None
@@ -70,10 +71,10 @@ def parse_assignment(text: str) -> Limit:
     return parse_limit(metric.rstrip("> " if is_floor else "< "), limit)
 
 
-def lacks_request(metric: str, generated: int | None) -> str:
-    """Why a metric has no value when so many tokens are generated, if that is so."""
+def lacks_request(metric: str, request: Generation | None) -> str:
+    """Why a metric has no value for this request, if that is so."""
     least = 2 if metric in (SPEED, "energy_per_token") else int(metric in OF_REQUEST)
-    if (generated or 0) >= least:
+    if (request.generated_tokens if request else 0) >= least:
         return ""
     return f"{metric} needs a request for {least} or more tokens; add one, as in --prompt 512 --generate 128"
 

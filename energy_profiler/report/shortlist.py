@@ -85,7 +85,7 @@ def _standing(report: Report, limits: Sequence[Limit], rate: str | None) -> Stan
 
 
 def _gives_no(report: Report, metric: str) -> str:
-    if lack := lacks_request(metric, report.generation and report.generation.generated_tokens):
+    if lack := lacks_request(metric, report.generation):
         return lack
     if metric == LIFE and report.totals.energy_j is not None:
         return "it gives no sleep power; give the device's with --sleep"

@@ -118,7 +118,7 @@ def test_the_cache_is_held_once_at_its_fullest_and_so_are_the_weights(kind, numb
     assert report.generation.cache_bytes == 4 * numbers < min(row.live_ram_bytes for row in report.layers if row.macs)
     weights = 4 * sum(parameter.numel() for parameter in model.parameters())
     assert report.totals.size_bytes == weights
-    assert report.totals.flash_bytes == pytest.approx(weights, rel=0.015)
+    assert report.totals.flash_bytes == pytest.approx(weights, abs=32)  # the rotary frequencies
     validate(trace(Spec(model, prompt=7, generate=20)).graph)
 
 
