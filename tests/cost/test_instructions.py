@@ -15,6 +15,7 @@ from torch import nn
 import energy_profiler as ep
 from energy_profiler import api
 from energy_profiler.cost.models.cortex_m import KEYS, CortexM
+from energy_profiler.cost.price import price
 from energy_profiler.cost.tflm.instructions import coefficients, executed
 from energy_profiler.cost.tflm.paths import path_of
 from energy_profiler.hardware import load_hardware, shipped_ids
@@ -122,7 +123,7 @@ def test_a_repeated_operator_takes_as_many_times_as_long(tmp_path):
     traced = api.trace(Spec(Net(lambda m, x: m.fc(x), fc=nn.Linear(16, 16)), inputs=(1, 16)))
     nodes = tuple(replace(node, repeats=1000) for node in traced.graph.nodes)
     once, often = (
-        api.price(each, hardware).totals.latency_s
+        price(each, hardware).totals.latency_s
         for each in (traced, replace(traced, graph=replace(traced.graph, nodes=nodes)))
     )
     assert often == approx(1000 * once)
