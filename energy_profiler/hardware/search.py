@@ -16,6 +16,14 @@ _ALSO = {
     "stm32": "st nucleo",
     "esp": "espressif",
 }
+# Well-known parts that have no profile, by the class that is nearest.
+_OTHERS = {
+    "npu": "coral tpu edgetpu myriad movidius kendryte k210 k230 max78000 snapdragon iphone phone android",
+    "application": "beaglebone odroid orange banana radxa imx8 imx93 sbc linux a53 a55 a72 a76",
+    "edge-gpu": "xavier tx1 tx2 agx",
+    "desktop": "laptop pc x86 ryzen epyc macbook",
+    "gpu": "a100 h100 v100 t4 geforce radeon",
+}
 
 
 def similar(text: str, profiles: Sequence[Hardware]) -> list[str]:
@@ -30,7 +38,7 @@ def similar(text: str, profiles: Sequence[Hardware]) -> list[str]:
 
 def _description(profile: Hardware) -> str:
     also = (words for start, words in _ALSO.items() if profile.id.startswith(start))
-    return " ".join((profile.id, profile.name, profile.core or "", *also))
+    return " ".join((profile.id, profile.name, profile.core or "", _OTHERS.get(profile.group, ""), *also))
 
 
 def _words(text: str) -> list[str]:
