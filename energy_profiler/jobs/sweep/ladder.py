@@ -10,7 +10,7 @@ from energy_profiler.ir.traced import Traced
 from energy_profiler.passes.dtypes import network_dtypes
 from energy_profiler.passes.what_if import TARGET_DTYPES, Changes, is_width, on_top_of
 from energy_profiler.passes.widths import is_bit_setting
-from energy_profiler.report.pareto import Row, is_shortlisted
+from energy_profiler.report.pareto import Row, doubt_codes, is_shortlisted
 
 WIDTHS = (0.75, 0.5, 0.35, 0.25)
 SIDES = (0.75, 0.5)
@@ -45,7 +45,8 @@ def smaller_inputs(inputs: Sequence[Input]) -> list[tuple[Input, ...]]:
 def _saves(row: Row, other: Row) -> bool:
     """Fewer bits save nothing on a target that converts the model anyway, or has no such layers."""
     is_cheaper = any((row[cost] or 0) < _SAVING * (other[cost] or 0) for cost in _COSTS)
-    return is_cheaper or is_shortlisted(row) > is_shortlisted(other) or row["doubts"] != other["doubts"]
+    settles_doubt = bool(set(doubt_codes(other)) - set(doubt_codes(row)))
+    return is_cheaper or settles_doubt or is_shortlisted(row) > is_shortlisted(other)
 
 
 def pruned(rows: Sequence[Row], targets: int) -> list[Row]:
