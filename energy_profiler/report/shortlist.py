@@ -41,12 +41,21 @@ def is_far(report: Report) -> bool:
     return report.beyond_measured > FAR
 
 
+def why_unsure(report: Report) -> str | None:
+    """What keeps an estimate from being called the best, however good it is."""
+    if Topic.NOT_MEASURED in report.caution_topics:
+        return "no model was measured there"
+    if is_far(report):
+        return f"the model has over {FAR} times more or fewer MACs than any that was measured there"
+    return None
+
+
 def best(reports: Sequence[Report], metric: str) -> Report | None:
     """Of the real devices that run the whole model, meet any limits, and were measured on something like it."""
     able = [
         report
         for report in reports
-        if report.covers_device and report.fits is not False and report.is_whole and not is_far(report)
+        if report.covers_device and report.fits is not False and report.is_whole and not why_unsure(report)
         if figure(report, metric) is not None and (not report.standing or report.standing.is_shortlisted)
     ]
     return min(able, key=rank_by(metric), default=None)

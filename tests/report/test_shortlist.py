@@ -78,6 +78,33 @@ def test_neither_silicon_nor_a_wild_extrapolation_is_crowned(board):
     assert shortlist.best(rivals, "latency") is None
 
 
+def test_a_board_that_nobody_timed_is_passed_over_by_name():
+    reports = ep.profile_each(net(), SHAPE, hw=["apollo4-plus", "stm32u575", "stm32l4r5", "ra6m4"])
+    assert min(reports, key=lambda report: report.totals.energy_j).hardware == "apollo4-plus"
+    assert shortlist.best(reports, "energy").hardware == "stm32u575"
+    assert "apollo4-plus: no model was measured there" in render(reports, "md")
+
+
+def test_a_winner_in_doubt_is_not_called_close_to_its_limits(board):
+    text = render(limited([replace(board, tight=["ram"], ram_limit_bytes=10**6), board], "latency=1h"), "md")
+    assert "but not surely within the limits" in text
+
+
+def test_bits_that_only_add_a_doubt_are_not_tried():
+    frame = ep.sweep([net()], SHAPE, hw="stm32u575", max={"latency": "1h"}, dtype="int8", workers=0)
+    assert len(frame) > 5
+    assert not frame.what_if.str.contains("w4a8").any()
+
+
+@pytest.mark.parametrize(
+    ("name", "near"),
+    [("coral", "hailo8l"), ("beaglebone", "rpi4"), ("xavier", "jetson-orin-nano"), ("a100", "rtx4090")],
+)
+def test_a_part_without_a_profile_suggests_its_class(name, near):
+    with pytest.raises(ProfileError, match=f"did you mean [^?]*{near}"):
+        load_hardware(name)
+
+
 @pytest.mark.parametrize("format", ["table", "md", "html", "latex", "csv"])
 def test_every_format_says_what_a_near_miss_misses_by(board, format):
     slower = replace(board, hardware="slower", totals=replace(board.totals, latency_s=0.025))

@@ -96,12 +96,13 @@ def _answer(reports: Sequence[Report], listed: Sequence[Report]) -> tuple[list[T
         remedy = "" if listed else ". For a smaller model that would, give the same to energy-profile sweep"
         tiles.append(Tile("Shortlist", count, limits, alarming=not listed))
         facts.append(Fact("Shortlist", f"{count} targets run it within {limits}{remedy}", alarming=not listed))
-    passed_over: dict[str, None] = {}
+    passed_over: dict[str, dict[str, None]] = {}  # the targets, by reason
     for metric, label in (_REQUEST_CROWNS if reports[0].generation else _CROWNS).items():
         winner, key = shortlist.best(reports, metric), shortlist.rank_by(metric)
         rivals = [each for each in listed if each.fits is not False and shortlist.figure(each, metric) is not None]
-        ahead = (each for each in rivals if shortlist.is_far(each) and (not winner or key(each) < key(winner)))
-        passed_over |= dict.fromkeys(each.hardware for each in ahead)
+        for each in rivals:
+            if (why := shortlist.why_unsure(each)) and (not winner or key(each) < key(winner)):
+                passed_over.setdefault(why, {})[each.hardware] = None
         if winner:
             value = LIMITED[metric].show(shortlist.figure(winner, metric))
             devices = sum(each.covers_device for each in rivals)
@@ -110,12 +111,10 @@ def _answer(reports: Sequence[Report], listed: Sequence[Report]) -> tuple[list[T
                 if devices < sum(e.covers_device and e.fits is not False for e in listed)
                 else ""
             )
-            value += ", only just within the limits" if winner.standing and winner.standing.reasons else ""
+            value += ", but not surely within the limits" if winner.standing and winner.standing.reasons else ""
             tiles.append(Tile(label, winner.hardware, value))
             facts.append(Fact(label, f"{winner.hardware}: {value}"))
-    if passed_over:
-        why = f"the model is over {shortlist.FAR} times larger or smaller than any that was measured there"
-        facts.append(Fact("Passed over", f"{', '.join(passed_over)}: {why}"))
+    facts += [Fact("Passed over", f"{', '.join(names)}: {why}") for why, names in passed_over.items()]
     return tiles, facts
 
 
