@@ -16,7 +16,7 @@ from energy_profiler.readers.saved.stored import Weights
 
 _METHODS = ("gptq", "awq", "bitsandbytes")
 _BLOCK, _BLOCK_OF_SCALES = 64, 256  # bitsandbytes' weights for each scale, and scales for each scale of scales
-_BESIDE = ("scales", "qzeros", "g_idx", "SCB")
+_BESIDE: tuple[str, ...] = ("scales", "qzeros", "g_idx", "SCB")
 _BESIDE += tuple(f"weight.{nested}{name}" for nested in ("", "nested_") for name in ("absmax", "quant_map"))
 
 

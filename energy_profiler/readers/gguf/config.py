@@ -42,7 +42,8 @@ def _mapped(header: Header) -> dict[str, Any]:
     given = {key.removeprefix(prefix): value for key, value in header.settings.items() if key.startswith(prefix)}
     model_type = _model_type(header.architecture, bool(given.get("expert_count")))
     config = dict(GGUF_CONFIG_DEFAULTS_MAPPING.get(model_type, {}))
-    for mapping in (GGUF_CONFIG_MAPPING["llama"], GGUF_CONFIG_MAPPING.get(model_type.removesuffix("_text"), {})):
+    mappings: dict[str, Any] = GGUF_CONFIG_MAPPING
+    for mapping in (mappings["llama"], mappings.get(model_type.removesuffix("_text"), {})):
         names = {key: name for key, name in mapping.items() if name and key != "rope.dimension_count"}
         config |= {name: given[key] for key, name in names.items() if key in given}
     config |= {name: given[key] for key, names in _SHARED.items() if given.get(key) for name in names}
