@@ -68,6 +68,10 @@ def plural(number: int, noun: str) -> str:
     return f"{count(number)} {noun}{'' if number == 1 else 's'}"
 
 
+def first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+
 def byte_size(value: int | None) -> str:
     """In powers of 1024, as memories are built."""
     if value is None:

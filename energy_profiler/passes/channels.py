@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
+from energy_profiler.common.units import first_few
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.builder import derived
 from energy_profiler.ir.graph import ACTIVATION, Contract, Graph, LayerInfo, Map, Node, Reduce, Shape, Unknown, Value
@@ -100,7 +101,7 @@ class _Narrowing:
         if not self._axes:
             return self._graph
         kept = list(dict.fromkeys(nodes[number].layer for number in sorted(self._kept)))
-        names = ", ".join(kept[:3]) + (f" and {len(kept) - 3} more" if kept[3:] else "")
+        names = first_few(kept)
         note = f"At this width the channels of {names} stay, since the outputs, inputs or state set them."
         assumptions = (note,) * bool(kept) + self._graph.assumptions
         return replace(self._graph, nodes=nodes, layers=self._layers(), assumptions=assumptions)

@@ -82,7 +82,15 @@ def test_a_board_that_nobody_timed_is_passed_over_by_name():
     reports = ep.profile_each(net(), SHAPE, hw=["apollo4-plus", "stm32u575", "stm32l4r5", "ra6m4"])
     assert min(reports, key=lambda report: report.totals.energy_j).hardware == "apollo4-plus"
     assert shortlist.best(reports, "energy").hardware == "stm32u575"
-    assert "apollo4-plus: no model was measured there" in render(reports, "md")
+    assert "apollo4-plus may do better, but no model was measured there" in render(reports, "md")
+
+
+def test_only_the_best_few_that_were_passed_over_are_named(board):
+    rivals = [
+        replace(board, hardware=f"far{ms}", beyond_measured=20, totals=replace(board.totals, latency_s=ms / 1000))
+        for ms in (5, 4, 3, 2, 1)
+    ]
+    assert "far1, far2, far3 and 2 more may do better" in render([board, *rivals], "md")
 
 
 def test_a_winner_in_doubt_is_not_called_close_to_its_limits(board):

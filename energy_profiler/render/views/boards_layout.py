@@ -100,7 +100,7 @@ def _answer(reports: Sequence[Report], listed: Sequence[Report]) -> tuple[list[T
     for metric, label in (_REQUEST_CROWNS if reports[0].generation else _CROWNS).items():
         winner, key = shortlist.best(reports, metric), shortlist.rank_by(metric)
         rivals = [each for each in listed if each.fits is not False and shortlist.figure(each, metric) is not None]
-        for each in rivals:
+        for each in sorted(rivals, key=key):
             if (why := shortlist.why_unsure(each)) and (not winner or key(each) < key(winner)):
                 passed_over.setdefault(why, {})[each.hardware] = None
         if winner:
@@ -114,7 +114,10 @@ def _answer(reports: Sequence[Report], listed: Sequence[Report]) -> tuple[list[T
             value += ", but not surely within the limits" if winner.standing and winner.standing.reasons else ""
             tiles.append(Tile(label, winner.hardware, value))
             facts.append(Fact(label, f"{winner.hardware}: {value}"))
-    facts += [Fact("Passed over", f"{', '.join(names)}: {why}") for why, names in passed_over.items()]
+    facts += [
+        Fact("Passed over", f"{units.first_few(list(names))} may do better, but {why}")
+        for why, names in passed_over.items()
+    ]
     return tiles, facts
 
 

@@ -98,8 +98,7 @@ def cautions(rows: Sequence[Row], interrupted: bool) -> list[str]:
     }
     for text, applies in troubles.items():
         if names := list(dict.fromkeys(row["model"] for row in rows if applies(row))):
-            listed = ", ".join(names[:3]) + (" and more" if names[3:] else "")
-            found.append(f"{units.plural(len(names), 'model')} {text}: {listed}")
+            found.append(f"{units.plural(len(names), 'model')} {text}: {units.first_few(names)}")
     return found
 
 
