@@ -56,9 +56,9 @@ def build(name):
 def counter(name):
     """A function of (model, input) that returns the model's operation count."""
     if name == OURS:
-        import energy_profiler as ep
+        from energy_profiler import profile
 
-        return lambda model, x: ep.profile(model, x).to_dict()["totals"]["macs"]
+        return lambda model, x: profile(model, x).to_dict()["totals"]["macs"]
     if name == "fvcore":
         from fvcore.nn import FlopCountAnalysis
 

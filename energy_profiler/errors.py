@@ -22,6 +22,8 @@ def explain(error: BaseException) -> str:
         return "ran out of memory; profile a smaller input, or use a larger machine"
     if isinstance(error, OSError) and error.errno:  # a full disk, say
         return first_line(error)
+    if isinstance(error, ModuleNotFoundError) and error.name and not error.name.startswith(_PACKAGE.name):
+        return f"this needs {error.name}, which is not installed; run pip install . in the energy-profiler folder"
     from traceback import walk_tb
 
     frames = [(Path(frame.f_code.co_filename), line) for frame, line in walk_tb(error.__traceback__)]

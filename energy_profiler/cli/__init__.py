@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from energy_profiler.common import process
+from energy_profiler.errors import explain
 
 _OBJECTS_BEFORE_COLLECTING = 2_000_000
 
@@ -20,21 +21,27 @@ def main() -> NoReturn:
     status = 2
     atexit.register(lambda: _leave(status))  # first in, so it runs after every other handler
     try:
+        _open_stderr()
         from energy_profiler.cli.dispatch import run
 
         status = run(sys.argv[1:])
     except KeyboardInterrupt:
         status = 130
-    except Exception as error:  # from an import, before any command has begun
-        from energy_profiler.errors import explain
-
-        print(f"error: {explain(error)}", file=sys.stderr)
-        status = 2
+    except BaseException as error:  # from an import, or a library that exits. Python's status would be 1, over budget.
+        with suppress(Exception):
+            print(f"error: {explain(error)}", file=sys.stderr)
     # What a model's exit handlers and C buffers still have to say is no part of the result.
     os.dup2(2, 1)
     # Spare the collector its last walk over torch's objects.
     gc.freeze()
     sys.exit(status)
+
+
+def _open_stderr() -> None:
+    """After 2>&-, messages would go to stdout, or into the next file that is opened."""
+    if sys.stderr is None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        sys.stderr = open(2, "w", encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
 
 
 def _leave(status: int) -> None:

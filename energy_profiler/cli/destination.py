@@ -1,13 +1,16 @@
 """Where a result goes: checked before the work starts, and written whole or not at all."""
 
+import errno
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from energy_profiler.cli.streams import say
+from energy_profiler.common.paths import relative
 from energy_profiler.errors import ProfileError
 from energy_profiler.render.backends import junit
 from energy_profiler.render.document import no_charts
@@ -69,7 +72,7 @@ class Destination:
             return self
         names = (self._path.with_stem(f"{self._path.stem}.partial{number or ''}") for number in count())
         free = next(name for name in names if not os.path.lexists(name))
-        say(f"{self._label} is left as it was; what had finished goes to {os.path.relpath(free)!r}")
+        say(f"{self._label} is left as it was; what had finished goes to {relative(free)!r}")
         return Destination(str(free), self.format, [])
 
     def show(self, subject: Subject) -> None:
@@ -80,8 +83,7 @@ class Destination:
 
     def write(self, result: str | bytes) -> None:
         content = result.encode() if isinstance(result, str) else result
-        # A reader that has seen enough, such as head, is no failure.
-        with self._explaining_failure(), suppress(BrokenPipeError):
+        with self._explaining_failure(), _until_the_reader_leaves():
             if self._path and not self._is_stream:
                 _replace(self._path, content)
             else:
@@ -116,9 +118,8 @@ class Destination:
             if not os.access(path, os.W_OK):
                 raise ProfileError(f"the output {name!r} is read-only; make it writable or give -o another name")
         if not self._is_stream:
-            from tempfile import TemporaryFile
-
-            TemporaryFile(dir=self._path.parent).close()
+            with _draft(self._path) as draft:  # tempfile would try name after name in a Windows folder that refuses it
+                draft.touch()
 
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:
@@ -127,6 +128,17 @@ class Destination:
         except OSError as error:
             cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
             raise ProfileError(f"cannot write to {self._label}: {cause}; give -o another path") from error
+
+
+@contextmanager
+def _until_the_reader_leaves() -> Iterator[None]:
+    """A reader that has seen enough, such as head, is no failure. Windows calls writing to it an invalid argument."""
+    try:
+        yield
+    except OSError as error:
+        is_closed_on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
+        if not (isinstance(error, BrokenPipeError) or is_closed_on_windows):
+            raise
 
 
 def _format_for(path: Path, is_stream: bool) -> str:
@@ -157,13 +169,19 @@ def _is_beside(output: Path, source: str) -> bool:
     return False
 
 
-def _replace(path: Path, content: bytes) -> None:
+@contextmanager
+def _draft(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".energy-profile-{os.urandom(8).hex()}.tmp")
     try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    with _draft(path) as draft:
         with draft.open("xb") as file:
             if path.exists():
                 draft.chmod(stat.S_IMODE(path.stat().st_mode))
             file.write(content)
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

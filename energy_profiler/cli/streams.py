@@ -15,7 +15,7 @@ def say(message: str) -> None:
     """One line on stderr, whatever the message holds."""
     try:
         print(printable(message), file=sys.stderr, flush=True)
-    except BrokenPipeError:  # as after 2>&1 | head, which must neither stop the work nor change the exit status
+    except OSError:  # as after 2>&1 | head, which must neither stop the work nor change the exit status
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 

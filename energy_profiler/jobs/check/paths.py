@@ -15,7 +15,7 @@ def expand(pattern: str, folder: Path) -> list[str]:
     if is_library(pattern):
         return [pattern]
     file, colon, name = pattern.rpartition(":") if re.search(r"\.py:\w+$", pattern) else (pattern, "", "")
-    found = [file] if (folder / file).exists() else _matches(file, folder)
+    found = [file] if (folder / file).exists() else _matches(file.replace(os.path.sep, "/"), folder)
     return sorted({plain(path) + colon + name for path in found})
 
 

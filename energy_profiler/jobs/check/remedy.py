@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 
+from energy_profiler.common.paths import relative
 from energy_profiler.ir.inputs import as_inputs
 from energy_profiler.passes.what_if import is_width
 from energy_profiler.render.views.headline import input_text
@@ -34,8 +35,8 @@ def sweep_command(spec: Spec, target: str, outcomes: Sequence[Outcome]) -> str:
 
 def _near(name: str) -> str:
     """A config's paths are absolute."""
-    is_below = os.path.isabs(name) and not os.path.relpath(name).startswith((os.pardir, "-"))  # noqa: PTH117
-    return os.path.relpath(name) if is_below else name
+    is_below = os.path.isabs(name) and not relative(name).startswith((os.pardir, "-"))  # noqa: PTH117
+    return relative(name) if is_below else name
 
 
 def _absolute(outcome: Outcome) -> str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from energy_profiler.api import profile_spec
+from energy_profiler.common.paths import relative
 from energy_profiler.errors import ProfileError, explain
 from energy_profiler.jobs.check.baselines import find_baseline, locked, with_reports
 from energy_profiler.jobs.check.config import Job
@@ -68,7 +69,7 @@ def verdicts(
 def _baseline(job: Job, report: Report, stored: Callable[[Path], list[Report]]) -> Report | str | None:
     if not job.baseline:
         return None
-    label = f"the baseline {os.path.relpath(job.baseline)}"
+    label = f"the baseline {relative(job.baseline)}"
     if not os.path.exists(job.baseline):  # noqa: PTH110 (pathlib's raises for a name that is too long)
         return f"{label} is missing; write it with check --update"
     try:
@@ -106,10 +107,10 @@ def write_baselines(results: Sequence[tuple[Job, Profiled]], writer: Writer, onl
         write = writer(path, True)
         with locked(path):
             if only_new and path.exists():
-                yield f"kept {os.path.relpath(path)} as it was; check --update would renew it"
+                yield f"kept {relative(path)} as it was; check --update would renew it"
                 continue
             write(with_reports(path, kept))
-        yield f"wrote {os.path.relpath(path)}"
+        yield f"wrote {relative(path)}"
 
 
 def assert_within(

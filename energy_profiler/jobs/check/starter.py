@@ -1,7 +1,6 @@
 """Writes a first config from the models at hand."""
 
 import glob
-import os
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 import tomlkit
 
+from energy_profiler.common.paths import relative
 from energy_profiler.common.text_files import read_text, read_toml, with_line_ends_of
 from energy_profiler.common.toml_table import Table
 from energy_profiler.errors import ProfileError
@@ -50,7 +50,7 @@ def initialise(
     write, spec = writer(path, False), parse_spec(options)
 
     def from_config(name: str) -> str:
-        return name if is_library(name) else Path(os.path.relpath(name, path.parent)).as_posix()
+        return name if is_library(name) else relative(name, path.parent)
 
     if not (named := models or _find_models(Path())):
         raise ProfileError("found no model files here; name the models, as in: check --init net.py:Net")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from energy_profiler.common.csv_table import BLANK, read_table
+from energy_profiler.common.paths import relative
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.inputs import as_inputs, parse_input
 from energy_profiler.passes.what_if import combined
@@ -73,7 +74,7 @@ class Accuracies:
 
     def _spellings(self, name: str) -> list[str]:
         """A file may be named from the working directory, or from the folder of the CSV file."""
-        return [_normal(name)] if is_library(name) else [_normal(name), _normal(os.path.relpath(name, self._folder))]
+        return [_normal(name)] if is_library(name) else [_normal(name), _normal(relative(name, self._folder))]
 
     def _add(self, entry: _Entry, several_sizes: bool) -> None:
         if not entry.model:
