@@ -9,6 +9,8 @@ from energy_profiler.ir import validate as validation
 from energy_profiler.passes import what_if
 
 os.environ["ENERGY_PROFILER_CACHE"] = "off"  # for every command that a test starts; the cache's own tests name a folder
+if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores have workers of their own
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 latest = [None]  # one pass's result is the next one's input
 

@@ -323,6 +323,7 @@ def test_the_action_keeps_its_inputs_as_text(cli):
     script = textwrap.dedent((ROOT / "action.yml").read_text().split("run: |\n")[1])
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     variables = {"CONFIG": name, "JUNIT": "a b.xml", "GITHUB_STEP_SUMMARY": "summary", "PATH": path}
+    variables["COMMAND"] = "energy-profile"
     assert subprocess.run(["bash", "-ec", script], env=os.environ | variables).returncode == 1
     assert "over budget" in Path("summary").read_text("utf-8") and Path("a b.xml").exists() and not Path("hit").exists()
 
