@@ -59,7 +59,7 @@ def saved_modules(folder):
     first, again = {}, {}
     for name in SAVED:
         rounds = []
-        for number in range(3):
+        for number in range(2):
             os.environ["ENERGY_PROFILER_CACHE"] = str(
                 folder / f"cache{number}"
             )  # empty for this model, and then filled
