@@ -163,6 +163,7 @@ class Snapshot:
         attributes = _changed(list(map(vars, self._modules)), self._marked, dict.values)
         owners = {id(vars(module)): module for module in self._modules} if attributes else {}
         filled = [(now, type(now)()) for now in filter(None, self._empty)]
+        place_of = partial(self._place_of, cache(self._holders))
         for now, before in attributes + self._changed_dicts() + self._changed_collections() + filled:
             keys = now if isinstance(now, dict) else range(len(now)) if isinstance(now, list) else ()
             olds = before if isinstance(now, dict) else dict(enumerate(before))
@@ -171,7 +172,7 @@ class Snapshot:
                     place = places.own_attribute(owners[id(now)], key) if id(now) in owners else places.entry(now, key)
                     yield Change(place, olds.get(key), now[key])
             if not isinstance(now, dict) or len(now) != len(before):
-                yield Change(self._place_of(now), list(before), list(now))
+                yield Change(place_of(now), list(before), list(now))
         for place, before in self._places:
             if not _is_same(before, place.get()):
                 yield Change(place, before, place.get())
@@ -180,12 +181,17 @@ class Snapshot:
                 yield Change(place, before, after, is_hidden=type(after) in _NUMBERS)
         moved = [now for now, before in self._arrays if now.tobytes() != before.tobytes()]
         for now in moved + [now for now, before in self._iterators if _position(now) != before]:
-            yield Change(self._place_of(now), now, now)
+            yield Change(place_of(now), now, now)
 
-    def _place_of(self, held: Any) -> Place:
-        """Where a container is kept, to name it."""
+    def _holders(self) -> dict[int, dict[Any, Any]]:
+        """The first dict that holds each object, by the object's id."""
         holders = (*map(vars, self._modules), *self._dicts.values())
-        entries = (places.entry(holder, key) for holder in holders for key, item in holder.items() if item is held)
+        return {id(item): holder for holder in reversed(holders) for item in holder.values()}
+
+    def _place_of(self, holders: Callable[[], dict[int, dict[Any, Any]]], held: Any) -> Place:
+        """Where a container is kept, to name it."""
+        holder = holders().get(id(held), {})
+        entries = (places.entry(holder, key) for key, item in holder.items() if item is held)
         variables = (place for place, item in self._places if item is held)
         return next(chain(entries, variables), places.entry({"state": held}, "state"))
 

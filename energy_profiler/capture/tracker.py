@@ -97,9 +97,10 @@ class Tracker:
         if role == PARAMETER and type(self._builder) is TrainingBuilder and self._builder.trains(real):
             value = replace(value, has_gradient=True)
         self.found[value] = real  # which keeps its id from being reused
-        self.has_irregular |= is_irregular(real)
-        if is_sparse(real):
-            self.note_indices(real, value)
+        if is_irregular(real):
+            self.has_irregular = True
+            if is_sparse(real):
+                self.note_indices(real, value)
         track = self._tracks[id(real)] = Track(value, layout, real.is_cpu)
         return track
 

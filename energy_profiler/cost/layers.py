@@ -100,7 +100,8 @@ def _layer(name: str, info: LayerInfo, load: Load, live_bytes: int, flash_bytes:
     spent, flops = hardware.model.price(load, hardware), 0
     for operation in OPERATIONS:
         flops += int(load.counts.get(operation, 0))
-    layer = Layer(
+    counts: dict[str, Any] = load.counts
+    return Layer(
         name,
         info.type,
         info.output_shape,
@@ -116,8 +117,8 @@ def _layer(name: str, info: LayerInfo, load: Load, live_bytes: int, flash_bytes:
         latency_s=spent.latency_s,
         mul_energy_j=spent.mul_energy_j,
         add_energy_j=spent.add_energy_j,
+        **counts,
     )
-    return replace(layer, **load.counts)
 
 
 def _on_data(layer: Layer, dense: Load, hardware: Hardware) -> Layer:

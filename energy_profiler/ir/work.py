@@ -63,10 +63,21 @@ class Work(Counts, frozen=True, kw_only=True):
     """Terms, such as ``macs``, and the operations beyond those that the terms take."""
 
     def __add__(self, other: "Work") -> "Work":
-        return Work(**{field: number + getattr(other, field) for field, number in asdict(self).items()})
+        return _sum(self, other)
 
     def __mul__(self, times: int) -> "Work":
-        return Work(**{field: number * times for field, number in asdict(self).items() if number})
+        return _multiple(self, times)
+
+
+# A network repeats a few sizes, so the same sums and multiples come up in layer after layer.
+@lru_cache(maxsize=4096)
+def _sum(first: Work, second: Work) -> Work:
+    return Work(**{field: number + getattr(second, field) for field, number in asdict(first).items()})
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _multiple(work: Work, times: int) -> Work:
+    return Work(**{field: number * times for field, number in asdict(work).items() if number})
 
 
 @cache

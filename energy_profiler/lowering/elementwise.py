@@ -68,8 +68,14 @@ _COMPLEX_COSTS = {
 
 def elementwise(builder: Builder, kind: str, shape: Shape, dtype: str, *operands: Any) -> Value:
     """Apply a function of COSTS to operands that are Values or plain numbers."""
-    inputs = tuple(one for one in operands if type(one) is Value)
-    numbers = tuple(None if isinstance(one, Value) else one for one in operands if isinstance(one, (Value, int, float)))
+    inputs: tuple[Value, ...] = ()
+    numbers: tuple[float | None, ...] = ()
+    for operand in operands:
+        if type(operand) is Value:
+            inputs += (operand,)
+            numbers += (None,)
+        elif isinstance(operand, (int, float)):
+            numbers += (operand,)
     work = COSTS[kind]
     if dtype[0] == "c" or kind == "abs":
         work = _COMPLEX_COSTS.get((kind, sum(map(_is_complex, operands))), work)

@@ -21,6 +21,7 @@ _REDUCTIONS = {
     "uneven_mean": ("mean", ADD, MUL),
     "log_sum_exp": ("statistic", COSTS["logaddexp"], FREE),
 }
+_AFFINE = Map("affine", COSTS["affine"])
 
 
 def _combining(function: str, terms: int, results: int) -> Work:
@@ -132,13 +133,12 @@ def normalise(
 
 def batch_norm(builder: Builder, source: Value, statistics: Sequence[Value], axis: int = 1) -> Value:
     """Stored statistics and gains come down to a scale and a shift for each channel."""
-    op = Map("affine", COSTS["affine"])
-    if any(value.role == ACTIVATION for value in statistics):
-        return builder.emit(op, (source, *statistics), source.shape, source.dtype)
+    if ACTIVATION in [value.role for value in statistics]:
+        return builder.emit(_AFFINE, (source, *statistics), source.shape, source.dtype)
     channels = (source.shape[axis],) + (1,) * (len(source.shape) - axis - 1)
     scale = derived(channels, source.dtype, "scale", statistics)
     shift = derived(channels, source.dtype, "shift", (scale,))
-    return builder.emit(op, (source, scale, shift), source.shape, source.dtype)
+    return builder.emit(_AFFINE, (source, scale, shift), source.shape, source.dtype)
 
 
 def dropout(builder: Builder, source: Value, shape: Shape | None = None) -> Value:

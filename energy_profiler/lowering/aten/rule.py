@@ -1,6 +1,7 @@
 """What a rule for an ATen operator looks like."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -48,6 +49,11 @@ def per_axis(sizes: int | Sequence[int], axes: int) -> tuple[int, ...]:
 
 def window_of(kernel: Shape, stride: Any, padding: Any, dilation: Any) -> Window:
     """From ATen's arguments, where padding is the same on both sides, or is "valid" or "same"."""
+    return _window(kernel, *[tuple(one) if type(one) is list else one for one in (stride, padding, dilation)])
+
+
+@lru_cache(maxsize=1024)
+def _window(kernel: Shape, stride: Any, padding: Any, dilation: Any) -> Window:
     axes = len(kernel)
     pads = per_axis(0 if isinstance(padding, str) else padding, axes)
     window = Window(kernel, per_axis(stride, axes), per_axis(dilation, axes), tuple(zip(pads, pads, strict=True)))
