@@ -1,56 +1,41 @@
-"""Times a whole profile() call beside other counters, first call and warm.
+"""Times a whole warm profile() call beside the fastest of five other counters.
 
-    python benchmarks/counters.py [MODEL ...]
+    python benchmarks/counters.py [--cpu] [--timm] [MODEL ...]
 
-Each counter gets a fresh process for each model, once with the model on the CPU and once on meta.
-Imports and building the model are not timed, but whatever a counter imports during its call is.
+The models are torchvision's, or timm's with --timm. Each peer is tried with the model on the CPU and on meta. Then the
+quickest two take turns with profile(), and each figure is the best of its rounds. --cpu gives CPU time, for a busy
+machine.
 """
 
-import compileall
+import argparse
 import contextlib
+import copy
 import io
-import json
 import logging
 import statistics
-import subprocess
-import sys
 import time
 import warnings
-from pathlib import Path
 
 import torch
-from torch import nn
 
 IMAGE = (1, 3, 224, 224)
-LARGE = {
-    "mobilenet_v2": IMAGE,
-    "efficientnet_b0": IMAGE,
-    "resnet18": IMAGE,
-    "resnet50": IMAGE,
-    "densenet121": IMAGE,
-    "convnext_tiny": IMAGE,
-    "vit_b_16": IMAGE,
-    "swin_t": IMAGE,
-}
-TINY = {"mlp": (1, 64), "lenet": (1, 1, 32, 32), "cnnlight": (1, 3, 112, 112)}
+TORCHVISION = (
+    "mobilenet_v2", "efficientnet_b0", "resnet18", "resnet50", "densenet121", "convnext_tiny", "vit_b_16", "swin_t"
+)  # fmt: skip
+TIMM = ("rexnet_100", "dla34", "deit_tiny_patch16_224", "poolformer_s12", "repvgg_a0")
 PEERS = ("fvcore", "thop", "ptflops", "torchinfo", "FlopCounterMode")
 OURS = "energy-profiler"
+ROUNDS = 7
 
 
-def build(name):
-    if name == "mlp":
-        return nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
-    if name == "lenet":
-        stages = [(nn.Conv2d(a, b, 5), nn.ReLU(), nn.MaxPool2d(2)) for a, b in ((1, 6), (6, 16))]
-        head = (nn.Flatten(), nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10))
-        return nn.Sequential(*stages[0], *stages[1], *head)
-    if name == "cnnlight":
-        from energy_profiler.zoo import cnnlight
+def build(name, is_timm):
+    if is_timm:
+        import timm
 
-        return cnnlight()
+        return timm.create_model(name).eval()
     import torchvision
 
-    return torchvision.models.get_model(name)
+    return torchvision.models.get_model(name).eval()
 
 
 def counter(name):
@@ -87,55 +72,51 @@ def counter(name):
     return count
 
 
-def measure(tool, model_name, device):
-    """The first call's seconds, and the median of the calls after it."""
+def timer(tool, model, device, clock):
+    """A function that times one more call, on the tool's own copy. Infinite if it cannot count that model there."""
+    count, model, x = counter(tool), copy.deepcopy(model).to(device), torch.randn(IMAGE, device=device)
+
+    def seconds():
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            start = clock()
+            with contextlib.suppress(Exception if tool != OURS else ()):
+                if count(model, x):
+                    return clock() - start
+        return float("inf")
+
+    seconds()  # the first call is not warm
+    return seconds
+
+
+def race(model, on_cpu=False):
+    """Our seconds, the fastest peer's, and its name."""
     warnings.simplefilter("ignore")
     logging.disable()
-    count = counter(tool)
-    with torch.device(device):
-        model, x = build(model_name).eval(), torch.randn((LARGE | TINY)[model_name])
-    times = []
-    while len(times) < 4 or (sum(times[1:]) < 0.5 and len(times) < 200):
-        with contextlib.redirect_stdout(io.StringIO()):
-            start = time.perf_counter()
-            counted = count(model, x)
-            times.append(time.perf_counter() - start)
-        if not counted:
-            sys.exit("no count")
-    return times[0], statistics.median(times[1:])
+    clock, finalists = time.process_time if on_cpu else time.perf_counter, []
+    for peer in PEERS:
+        for device in ("cpu", "meta"):
+            seconds = timer(peer, model, device, clock)
+            finalists = sorted([*finalists, (seconds(), f"{peer} on {device}", seconds)])[:2]
+    timers = {OURS: timer(OURS, model, "cpu", clock)} | {name: seconds for _, name, seconds in finalists}
+    rounds = [[seconds() for seconds in timers.values()] for _ in range(ROUNDS)]
+    (ours, _), *peers = zip(map(min, zip(*rounds, strict=True)), timers, strict=True)
+    return ours, *min(peers)
 
 
-def in_fresh_process(*job):
-    done = subprocess.run([sys.executable, __file__, "--measure", *job], capture_output=True, text=True)
-    return None if done.returncode else json.loads(done.stdout.splitlines()[-1])
-
-
-def main(models):
-    # pip compiled the peers when it installed them, which it does not do for an editable install.
-    compileall.compile_dir(Path(__file__).parents[1] / "energy_profiler", quiet=1)
-    print("| Model | First call: ours | fastest peer | ratio | Warm: ours | fastest peer | ratio |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("models", nargs="*")
+    parser.add_argument("--timm", action="store_true")
+    parser.add_argument("--cpu", action="store_true")
+    given = parser.parse_args()
+    print("| Model | Ours | Fastest peer | Peer's time ÷ ours |\n|---|--:|--:|--:|")
     ratios = []
-    for model in models:
-        ours = in_fresh_process(OURS, model, "cpu")
-        runs = {
-            f"{peer} on {device}": in_fresh_process(peer, model, device) for peer in PEERS for device in ("cpu", "meta")
-        }
-        cells, row = [], []
-        for column in (0, 1):
-            seconds, peer = min((times[column], peer) for peer, times in runs.items() if times)
-            row.append(seconds / ours[column])
-            cells += [f"{ours[column] * 1e3:.2f} ms", f"{seconds * 1e3:.2f} ms, {peer}", f"{row[-1]:.1f}×"]
-        print(f"| {model} | {' | '.join(cells)} |", flush=True)
-        if model in LARGE:
-            ratios.append(row)
-    if ratios:
-        first, warm = map(statistics.geometric_mean, zip(*ratios, strict=True))
-        print(f"\nGeometric mean for MobileNetV2 and larger: {first:.1f}× on the first call, {warm:.1f}× warm.")
+    for name in given.models or (TIMM if given.timm else TORCHVISION):
+        ours, theirs, peer = race(build(name, given.timm), given.cpu)
+        ratios.append(theirs / ours)
+        print(f"| {name} | {ours * 1e3:.2f} ms | {theirs * 1e3:.2f} ms, {peer} | {ratios[-1]:.1f}× |", flush=True)
+    print(f"\nThe geometric mean is {statistics.geometric_mean(ratios):.1f}×, and the least is {min(ratios):.1f}×.")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--measure"]:
-        print(json.dumps(measure(*sys.argv[2:])))
-    else:
-        main(sys.argv[1:] or [*LARGE, *TINY])
+    main()

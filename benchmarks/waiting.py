@@ -7,23 +7,16 @@ No model here is in another speed benchmark. The two sides take turns, and each 
 """
 
 import compileall
-import contextlib
-import copy
-import io
-import logging
 import os
 import statistics
 import sys
 import tempfile
-import time
-import warnings
 from pathlib import Path
 
 from files import ROOT, command, ours, python, run
 
 SAVED = ("mnasnet1_0", "resnext50_32x4d", "densenet169")
 TFLITE = ("mltk_rock_paper_scissors", "mltk_keyword_spotting_mobilenetv2", "pretrainedResnet_large_int8")
-TIMM = ("rexnet_100", "dla34", "deit_tiny_patch16_224", "poolformer_s12", "repvgg_a0")
 OTHER_OPTIONS = ("--hw", "rpi4", "--dtype", "int8")
 ON_CPU = "--cpu" in sys.argv
 
@@ -82,31 +75,9 @@ def tflite_files(paths, folder):
 
 
 def warm_calls():
-    import timm
-    import torch
-    from counters import IMAGE, OURS, PEERS, counter
+    from counters import TIMM, build, race
 
-    def warm(tool, model, device, rounds):
-        """Infinite if the tool cannot count that model there."""
-        count, times = counter(tool), []
-        model, x = copy.deepcopy(model).to(device), torch.randn(IMAGE, device=device)
-        with contextlib.suppress(Exception), contextlib.redirect_stdout(io.StringIO()):
-            while len(times) <= rounds:
-                start = clock()
-                if not count(model, x):
-                    break
-                times.append(clock() - start)
-        return min(times[1:], default=float("inf"))
-
-    warnings.simplefilter("ignore")
-    logging.disable()
-    clock, pairs = time.process_time if ON_CPU else time.perf_counter, {}
-    for name in TIMM:
-        model = timm.create_model(name).eval()
-        with contextlib.redirect_stderr(io.StringIO()):
-            tried = sorted((warm(peer, model, on, 1), peer, on) for peer in PEERS for on in ("cpu", "meta"))
-            fastest = min(warm(peer, model, on, 5) for _, peer, on in tried[:2])
-        pairs[name] = warm(OURS, model, "cpu", 5), fastest
+    pairs = {name: race(build(name, is_timm=True), ON_CPU)[:2] for name in TIMM}
     row("Warm `profile()`, on five timm models", "the fastest of five counters", pairs)
 
 
