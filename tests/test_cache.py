@@ -98,6 +98,10 @@ def test_a_saved_module_of_an_assumed_size_is_too(cli):
     assert_same_bytes(cli, ["m.pt"], [*VARIANTS, "--hw all"])
 
 
+def test_a_training_step_is_too(cli):
+    assert_same_bytes(cli, ["zoo:cnnlight", "--training"], ["--format json", "--dtype float16 --format json"])
+
+
 def test_a_folder_is_keyed_on_all_that_it_holds(cli):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
