@@ -25,7 +25,8 @@ def resized_shapes(tensors: list[Tensor], op: Operator, call: Call) -> list[Shap
     before = stored[0] or () if stored else ()
     if op.name.endswith("POOL_2D") and before[1:3] == (call.option("FilterHeight"), call.option("FilterWidth")):
         height, width = call[0].shape[1:3]  # a global pool stays one
-        call.options = dict(op.options or {}, FilterHeight=height, FilterWidth=width, StrideH=height, StrideW=width)
+        options = op.options if isinstance(op.options, dict) else {}
+        call.options = dict(options, FilterHeight=height, FilterWidth=width, StrideH=height, StrideW=width)
     try:
         shapes = output_shapes(op.name, call)
     except Unresolved:
