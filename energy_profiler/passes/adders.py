@@ -198,6 +198,8 @@ def _contraction(
         op = _as_convolution(op, adder.source.shape, _filters_from_patches(op, adder))
     if op.kind == "conv":
         op = _with_padding(op, next(iter(adder.patches), adder.source), makers)
+    elif (filters := _stored(adder) // depth) and op.rows % filters == 0:
+        op = replace(op, rows=op.rows // filters, cols=filters)
     inputs = (adder.source, *adder.weights, *adder.biases)
     like = replace(nodes[steps[-1]], layer=adder.layer)
     if not adder.scaled:
@@ -220,9 +222,13 @@ def _with_padding(op: Contract, patches: Value, makers: dict[Value, Node]) -> Co
     )
 
 
+def _stored(adder: _Adder) -> int:
+    return sum(weight.elements for weight in {weight.storage for weight in adder.weights})
+
+
 def _filters_from_patches(op: Contract, adder: _Adder) -> Shape:
     """The shape of filters that are stored flat, as exporters leave them, if the patches of an image tell it."""
-    stored = sum(weight.elements for weight in {weight.storage for weight in adder.weights})
+    stored = _stored(adder)
     filters = stored // op.depth
     if len(adder.source.shape) != 4 or not filters or stored % op.depth:
         return ()

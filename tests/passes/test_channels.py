@@ -122,3 +122,10 @@ def test_what_cannot_be_narrowed_is_refused(build, shape, why):
 def test_a_width_that_makes_no_sense_is_refused(text):
     with pytest.raises(ProfileError, match="width"):
         ep.profile(flattened(4), SHAPE, what_if=text)
+
+
+def test_an_adder_network_narrows_as_its_multiplying_twin_does():
+    adder, plain = (ep.profile(f"zoo:{name}", what_if="width=0.5") for name in ("addlight", "cnnlight"))
+    assert {row.name: row.terms for row in adder.layers if row.terms} == {
+        row.name: row.terms for row in plain.layers if row.terms
+    }

@@ -217,8 +217,6 @@ def _product(converter: Converter, node: Node) -> None:
     op, result, (data, weight, *_) = node.op, node.outputs[0], node.inputs
     assert type(op) is Contract
     if weight.role != ACTIVATION and op.groups == 1:
-        if op.product == "l1" and weight.elements == op.rows * op.depth:  # written with its outputs as rows
-            op = replace(op, rows=op.cols, cols=op.rows)
         rows = converter.read(data, data.shape if data.shape[-1:] == (op.depth,) else (op.rows, op.depth))
         shape = result.shape if result.shape[-1:] == (op.cols,) else (op.rows, op.cols)
         return converter.hold(result, _dense(converter, rows, weight, shape, op.depth, op.biases > 0))
