@@ -146,7 +146,7 @@ class _Reader:
     def _offsets(self) -> tuple[int, ...]:
         """They follow a version, a subgraph's number and their own count."""
         for entry in self._tables(self._root, schema.Model.METADATA):
-            is_plan = self._string(entry, schema.Metadata.NAME) == b"OfflineMemoryAllocation"
+            is_plan = self._string(entry, schema.Metadata.NAME) == memoryview(b"OfflineMemoryAllocation")
             if is_plan and (stored := self._stored(entry.number(schema.Metadata.BUFFER, "I"))):
                 return unpacked(stored, "i", self._spend(len(stored) // 4))[3:]
         return ()
