@@ -1,4 +1,4 @@
-"""Prints the table in docs/verify.md: our counts beside fvcore's, thop's, torchinfo's and PyTorch's.
+"""Prints the table in docs/exactness.md: our counts beside fvcore's, thop's, torchinfo's and PyTorch's.
 
     python benchmarks/reconcile.py
 

@@ -23,18 +23,20 @@ from energy_profiler.report.metrics import LIFE
 
 HardwareSpec = str | os.PathLike[str]
 _MOST_TOKENS = 2**24
+TARGET, BATTERY, _CHANGE, _WORK = "Target", "Battery and radio", "As if built otherwise", "Language models and training"
 
 
 class Option(NamedTuple):
     flag: str
     metavar: str | None
-    help: str
+    help: str  # one line of --help
     type: Any = str  # of what the user writes: str, int, bool, or list[str] for a flag that may be repeated
     parse: Callable[[Any], Any] = lambda given: given
     is_path: bool = False  # a config gives it from its own folder
     opens: bool = False  # it says how to open the model, so a config's second entry for that model inherits it
     varies: bool = False  # a config's second entry with another value is a second check, and replaces nothing
     labels: bool = False  # its value joins a report's what-ifs, which tell titles, rows and baselines apart
+    group: str = "Model"  # its heading in --help
 
     @property
     def key(self) -> str:
@@ -47,35 +49,34 @@ class Spec(Struct, frozen=True):
     # fmt: off
     hw: Annotated[Sequence[HardwareSpec] | HardwareSpec, Option(
         "--hw", "ID|FILE.toml", type=list[str],
-        help="Target hardware: a profile's id, your own file, a class such as microcontroller, or all. "
-        "Repeat it for several.  [default: 45nm]",
+        help="Or a class, as in microcontroller, or all. [45nm]", group=TARGET,
     )] = ()
     inputs: Annotated[Any, Option(
         "--input", "SHAPE", type=list[str], parse=lambda texts: tuple(map(parse_input, texts)), opens=True, varies=True,
-        help="An input, as in 1x3x224x224 or ids=1x128:int64. Repeat it for a model with several.",
+        help="One for each input: 1x3x224x224, ids=1x128:int64.",
     )] = None
     arch: Annotated[str | None, Option(
         "--arch", "SPEC", is_path=True, opens=True, varies=True,
-        help="What to build for a file of weights (net.py:Net, timm:NAME); net.py for a saved module's classes.",
+        help="The code for a file of weights: net.py:Net, timm:NAME.",
     )] = None
     trust: Annotated[bool, Option(
         "--trust", None, type=bool, opens=True,
-        help="Open a file that runs its own code, such as TorchScript. Only if you trust it.",
+        help="Let the file run its own code, as TorchScript must.",
     )] = False
     what_if: Annotated[Sequence[str] | str | None, Option(
         "--what-if", "CHANGE", type=list[str], varies=True,
-        help="Price it as if built that way: adder, binary, ternary, shift, separable or width=0.5.",
+        help="adder, binary, ternary, shift, separable or width=0.5.", group=_CHANGE,
     )] = ()
     dtype: Annotated[Sequence[str] | str | None, Option(
-        "--dtype", "float16|int8", type=list[str], varies=True, help="Price it as if converted to that dtype.",
+        "--dtype", "float16|int8", type=list[str], varies=True, help="Convert it to that dtype.", group=_CHANGE,
     )] = ()
     data: Annotated[Any, Option(
         "--data", "FILE", is_path=True, varies=True,
-        help="Measure effective terms and firing rates on real samples: .npy, .npz, .pt or safetensors.",
+        help="Real samples, for effective terms and firing rates.",
     )] = None
     size: Annotated[Sizes, Option(
         "--size", "NAME=N", type=list[str], parse=parse_sizes, varies=True,
-        help="A size or a trip count that the data decides, by the name that the report or the refusal gives it.",
+        help="A size or a trip count that the data decides.",
     )] = None
     # fmt: on
     bits: Annotated[
@@ -85,7 +86,8 @@ class Spec(Struct, frozen=True):
             "[GLOB=]w4a8",
             type=list[str],
             varies=True,
-            help="Bits of the weights and inputs of matching layers, or a format such as q4_k_m. The last match wins.",
+            help="Bits of weights and inputs, or a format such as q4_k_m.",
+            group=_CHANGE,
         ),
     ] = ()
     reserve: Annotated[
@@ -94,34 +96,35 @@ class Spec(Struct, frozen=True):
             "--reserve",
             "ram=SIZE",
             type=list[str],
-            help="Room to keep for your own code, as in ram=64KiB or flash=100KiB. The model must fit in the rest.",
+            help="Room for your own code: ram=64KiB, flash=100KiB.",
+            group=TARGET,
         ),
     ] = ()
     # fmt: off
     prompt: Annotated[int | None, Option(
         "--prompt", "N", type=int, varies=True, labels=True,
-        help="The tokens that a language model reads.  [default with --generate: 1]",
+        help="The tokens that a language model reads.", group=_WORK,
     )] = None
     generate: Annotated[int | None, Option(
         "--generate", "M", type=int, varies=True, labels=True,
-        help="The tokens that it then writes, with a KV cache.  [default with --prompt: 1]",
+        help="The tokens that it then writes, with a KV cache.", group=_WORK,
     )] = None
     battery: Annotated[str | None, Option(
-        "--battery", "CAPACITY", help="Give the life of 2000mAh@3.7V, 7.4Wh, CR2032 or 2xAA. Needs --rate.",
+        "--battery", "CAPACITY", help="Give the life of 2000mAh@3.7V, 7.4Wh, CR2032 or 2xAA.", group=BATTERY,
     )] = None
     rate: Annotated[str | None, Option(
-        "--rate", "RATE", help="How often it runs on a battery: 2Hz, 6/min, or a period such as 10s.",
+        "--rate", "RATE", help="How often it runs on that battery: 2Hz, 6/min, 10s.", group=BATTERY,
     )] = None
     sleep: Annotated[str | None, Option(
-        "--sleep", "POWER", help="The draw between inferences: 10uW or 3uA@3.3V.  [default: the target's]",
+        "--sleep", "POWER", help="The draw in between: 10uW, 3uA@3.3V. [the target's]", group=BATTERY,
     )] = None
     training: Annotated[bool, Option(
         "--training", None, type=bool, varies=True, labels=True,
-        help="Price one step of training: forward, backward and a plain SGD update.",
+        help="Price one step: forward, backward and an SGD update.", group=_WORK,
     )] = False
     train: Annotated[Sequence[str] | str | None, Option(
         "--train", "GLOB", type=list[str], varies=True, labels=True,
-        help="Train only these layers or parameters, as in fc or '*.bias'.  [default: those that require a gradient]",
+        help="Train only these layers or parameters: fc, '*.bias'.", group=_WORK,
     )] = ()
     # fmt: on
     max: Limits = None  # for a shortlist. Those of check are a Budget's, since they may be against a baseline.

@@ -1,9 +1,11 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, its walk-throughs print what it shows, and its links lead somewhere."""
 
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ import torch
 from folders import ROOT
 from tflite_files import TFLiteFile
 
+import energy_profiler as ep
 from energy_profiler.cli.dispatch import run
 from energy_profiler.zoo import cnnlight
 
@@ -28,6 +31,15 @@ COMMANDS = {
     if (
         lines := [line for line in re.findall(r"^energy-profile .*", text, re.M) if not any(map(line.count, ELSEWHERE))]
     )
+}
+# Each section's commands, with the output that is shown below them.
+WALK_THROUGHS = {
+    section.partition("\n")[0]: [
+        step.partition("\n")[::2]
+        for block in re.findall(r"^```console\n(.*?)^```", section.replace("\\\n", ""), re.M | re.S)
+        for step in re.split(r"^\$ ", block, flags=re.M)[1:]
+    ]
+    for section in PAGES[ROOT / "docs" / "walk-throughs.md"].split("\n## ")[1:]
 }
 NET = """
 from torch import nn
@@ -88,7 +100,72 @@ def test_commands(page, users_files, tmp_path, monkeypatch):
         assert run(shlex.split(line, comments=True)[1:]) == 0, line
 
 
+@pytest.fixture
+def examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples", tmp_path / "examples"))
+
+
+@pytest.mark.parametrize("title", WALK_THROUGHS)
+def test_walk_through(title, examples, capfd):
+    """A line of three dots stands for any lines. All others are printed as they are shown, and in that order."""
+    assert any(shown for _, shown in WALK_THROUGHS[title])
+    for line, shown in WALK_THROUGHS[title]:
+        program, *words = shlex.split(line)
+        if "--prompt" in words:
+            pytest.importorskip("transformers")
+        if program == "python":
+            subprocess.run([sys.executable, *words], check=True)
+        else:
+            assert run(words) == 0, line
+        printed = capfd.readouterr().out
+        pattern = "".join("(?:.*\n)*?" if each == "..." else f"{re.escape(each)}\n" for each in shown.splitlines())
+        assert re.fullmatch(pattern, printed), f"{line} now prints:\n{printed}"
+
+
+def test_the_walk_throughs_models_are_what_they_are_said_to_be(examples):
+    Path("kws.tflite").write_bytes(runpy.run_path("keyword_spotter.py")["keyword_spotter"]())
+    maps = 25 * 5 * 64
+    assert ep.profile("kws.tflite").totals.macs == maps * 10 * 4 + 4 * maps * (3 * 3 + 64) + 64 * 12
+    ends, middle = 26 * 26 * 16 * 9 + 32 * 10, 12 * 12 * 32 * 16 * 9
+    kinds = {"binary": ("binary_terms", 1), "spiking": ("accumulate_terms", 4), "adder": ("adder_terms", 1)}
+    for name, (kind, steps) in kinds.items():
+        totals = ep.profile(f"networks.py:{name}").totals
+        assert (totals.macs, getattr(totals, kind)) == (ends, steps * middle)
+
+
+def test_help_is_one_screen(capfd):
+    run(["--help"])
+    lines = capfd.readouterr().out.splitlines()
+    assert len(lines) <= 50
+    assert max(map(len, lines)) <= 80
+
+
+def anchors(page):
+    """As GitHub makes them. A repeated heading would get a number, which is too easily made wrong."""
+    text = re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.M | re.S)
+    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in re.findall(r"^#+ (.*)", text, re.M)]
+
+
 def test_links():
-    links = [(page, link) for page, text in PAGES.items() for link in re.findall(r"\]\((?!http)([^)#]+)", text)]
-    assert links
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    broken = []
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchors(target).count(anchor) != 1):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", PAGES[ROOT / "README.md"]))
+    assert listed == {page.name for page in PAGES} - {"README.md"}
+
+
+def test_the_architecture_names_every_part_and_only_files_that_exist():
+    text, package = PAGES[ROOT / "docs" / "architecture.md"], ROOT / "energy_profiler"
+    parts = {path.name + "/" * path.is_dir() for path in package.iterdir() if not path.name.startswith(("_", "py."))}
+    assert {part for part in parts if f"`{part}`" not in text} == set()
+    tops = ("energy_profiler", "tests", "benchmarks", "hardware_profiles")
+    paths = [f"/{path.relative_to(ROOT).as_posix()}" for top in tops for path in (ROOT / top, *(ROOT / top).rglob("*"))]
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", text)
+    assert [name for name in named if not any(path.endswith(f"/{name.rstrip('/')}") for path in paths)] == []

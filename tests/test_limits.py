@@ -1,4 +1,4 @@
-"""Input past a limit of docs/limits.md is refused in one line, and profiling disturbs no other work."""
+"""Input past a limit of docs/reports.md is refused in one line, and profiling disturbs no other work."""
 
 import copy
 import json

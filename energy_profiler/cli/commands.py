@@ -34,22 +34,14 @@ def profile(
     decisions: DecisionOptions,
     verify: Verify = False,
 ) -> None:
-    """What one inference of a neural network costs on a small device: operations, energy, latency
-    and memory, layer by layer.
-
-    MODEL is a file (PyTorch, safetensors, .pt2, ONNX, TFLite), a Hugging Face folder, file.py:name,
-    zoo:NAME, torchvision:NAME, timm:NAME or hf:ORG/NAME. -o model.graph saves it without weights,
-    as a file that is a MODEL too.
+    """What one inference of a neural network costs on a small device. MODEL is a file (PyTorch,
+    safetensors, .pt2, ONNX, TFLite, GGUF), a Hugging Face folder, file.py:name, zoo:NAME,
+    torchvision:NAME, timm:NAME or hf:ORG/NAME.
 
     \b
     Examples:
-      energy-profile zoo:addlight
-      energy-profile model.pt --input 1x3x112x112 --hw cc1010
-      energy-profile net.py:Net --input 1x1x28x28 -o report.json
-      energy-profile weights.pth --arch timm:resnet18
-      energy-profile kws.tflite --hw all --battery 2000mAh@3.7V --rate 6/min --sleep 10uW
+      energy-profile model.pt --input 1x3x112x112 -o report.html
       energy-profile kws.tflite --hw microcontroller --max latency=20ms
-      energy-profile torchvision:resnet50 --top 10
       energy-profile compare zoo:cnnlight zoo:addlight --hw 45nm --hw cc1010
     """
     spec = parse_spec(options, verify=verify, max=decisions.limits)

@@ -73,5 +73,4 @@ def _refuse_near_miss(word: str) -> None:
 
 
 def _command_list() -> str:
-    summaries = (f"  {name:<11}{(_function(name).__doc__ or ' ').splitlines()[0]}" for name in _COMMANDS)
-    return "\b\nOther commands, each with its own --help:\n" + "\n".join(summaries)
+    return f"Other commands, each with its own --help: {', '.join(_COMMANDS)}."

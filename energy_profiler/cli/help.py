@@ -11,14 +11,15 @@ _AS_WRITTEN = "\b\n"  # opens a paragraph whose line breaks are kept
 
 
 def help_text(name: str, command: Command, epilog: str = "") -> str:
-    width = max(min(of_stdout().width, 80) - 2, 50)
+    width = max(min(of_stdout().width, 80) - 1, 50)
     groups: dict[str, list[Option]] = {}
     for option in (*(each.option for each in command.parameters if each is not command.argument), *command.others):
         groups.setdefault(option.group, []).append(option)
+    indent = max(len(_term(option)) for options in groups.values() for option in options) + 2
     blocks = [
         f"Usage: {name} [OPTIONS] {_argument(command)}",
         *_paragraphs(inspect.cleandoc(command.function.__doc__ or ""), width),
-        *("\n".join([f"{title}:", *_rows(options, width)]) for title, options in groups.items()),
+        "\n".join(line for title, options in groups.items() for line in (f"{title}:", *_rows(options, indent, width))),
         *_paragraphs(epilog, width),
     ]
     return "\n\n".join(blocks) + "\n"
@@ -36,11 +37,14 @@ def _paragraphs(text: str, width: int) -> Iterator[str]:
         yield textwrap.indent(paragraph.removeprefix(_AS_WRITTEN) if is_kept else _filled(paragraph, width - 2), "  ")
 
 
-def _rows(options: list[Option], width: int) -> Iterator[str]:
-    terms = [f"  {', '.join(option.flags)} {option.metavar or ''}".rstrip() for option in options]
-    indent = max(map(len, terms)) + 2
-    for term, option in zip(terms, options, strict=True):
-        yield term.ljust(indent) + _filled(option.help, max(width - indent, 10)).replace("\n", "\n" + " " * indent)
+def _term(option: Option) -> str:
+    return f"  {', '.join(option.flags)} {option.metavar or ''}".rstrip()
+
+
+def _rows(options: list[Option], indent: int, width: int) -> Iterator[str]:
+    for option in options:
+        text = _filled(option.help, max(width - indent, 10))
+        yield _term(option).ljust(indent) + text.replace("\n", "\n" + " " * indent)
 
 
 def _filled(text: str, width: int) -> str:

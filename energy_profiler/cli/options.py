@@ -11,17 +11,15 @@ from energy_profiler.render.formats import FORMATS
 from energy_profiler.render.views.table_layout import COLUMNS
 from energy_profiler.report import Report
 from energy_profiler.report.link import read_link, with_sending
-from energy_profiler.spec import OPTIONS, is_set
+from energy_profiler.spec import BATTERY, OPTIONS, TARGET, is_set
 
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
-_MODEL, _TABLE, _DECISIONS = "Model and target", "Table for a paper (any of these gives one)", "Limits and radio"
+_TABLE = "Table for a paper (any of these gives one)"
 
-Verify = Annotated[
-    bool, Option("--verify", help="Recount with fvcore, which runs the model, and explain each difference.")
-]
+Verify = Annotated[bool, Option("--verify", help="Recount with fvcore, and explain each difference.")]
 _FLAGS: dict[str, Any] = {
     option.key: Annotated[
-        option.type | None, Option(option.flag, metavar=option.metavar, help=option.help, group=_MODEL)
+        option.type | None, Option(option.flag, metavar=option.metavar, help=option.help, group=option.group)
     ]
     for option in OPTIONS.values()
 }
@@ -78,20 +76,22 @@ class OutputOptions(Struct, frozen=True):
         Option(
             "--format",
             metavar="FORMAT",
-            help=f"{', '.join(FORMATS)} (check only).  [default: by -o's extension, or table]",
+            help=f"{', '.join(FORMATS)} (check only).",
         ),
     ] = None
-    file: Annotated[str | None, Option("-o", "--output", metavar="FILE", help="Write to FILE, not stdout.")] = None
+    file: Annotated[
+        str | None, Option("-o", "--output", metavar="FILE", help="Write to FILE, in the format of its extension.")
+    ] = None
 
 
 class RowOptions(Struct, frozen=True):
     depth: Annotated[
         int | None,
-        Option("--depth", metavar="N", min=1, help="Roll layers up to the first N parts of their names."),
+        Option("--depth", metavar="N", min=1, help="Merge layers by the first N parts of their names."),
     ] = None
     top: Annotated[
         int | None,
-        Option("--top", metavar="N", min=1, help="List the N costliest layers, and the rest as one row."),
+        Option("--top", metavar="N", min=1, help="List only the N costliest layers."),
     ] = None
 
 
@@ -103,8 +103,8 @@ class DecisionOptions(Struct, frozen=True):
         Option(
             "--max",
             metavar="METRIC=LIMIT",
-            group=_DECISIONS,
-            help="Shortlist the targets that meet latency=20ms, ram=256KiB, battery_life=1year or any limit of check.",
+            group=TARGET,
+            help="Shortlist those within latency=20ms, ram=256KiB, ...",
         ),
     ] = None
     link: Annotated[
@@ -112,8 +112,8 @@ class DecisionOptions(Struct, frozen=True):
         Option(
             "--link",
             metavar="LINK",
-            group=_DECISIONS,
-            help="Compare with sending the input: lora, ble, wifi or 250kbps@30mW.",
+            group=BATTERY,
+            help="Or send the input by lora, ble, wifi or 250kbps@30mW.",
         ),
     ] = None
     payload: Annotated[
@@ -121,8 +121,8 @@ class DecisionOptions(Struct, frozen=True):
         Option(
             "--payload",
             metavar="SIZE",
-            group=_DECISIONS,
-            help="What would be sent.  [default: the raw input]",
+            group=BATTERY,
+            help="What would be sent. [the raw input]",
         ),
     ] = None
 

@@ -69,6 +69,7 @@ def with_standing(reports: Sequence[Report], limits: Sequence[Limit], rate: str 
 def _standing(report: Report, limits: Sequence[Limit], rate: str | None) -> Standing:
     texts = tuple(f"{limit.metric}={limit.text}" for limit in limits)
     misses = [Miss(memory, need, most, True) for memory, need, most in fit.limits(report) if need > most]
+    misses = [miss for miss in misses if miss.limit] or misses  # weights that overflow leave no RAM, which is no news
     if rate and (report.totals.latency_s or 0) > (period := 1 / read_rate(rate)):
         limits = [*(limit for limit in limits if limit.metric != LIFE), Limit("latency", rate, period)]
     unknown, risks = [], []

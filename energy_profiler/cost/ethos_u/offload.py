@@ -133,7 +133,7 @@ def _with_npu(report: Report, split: Offload, hardware: Hardware) -> Report:
     if npu.memory_mode.startswith("Dedicated_Sram"):
         notes.append("Peak RAM is the arena in DRAM together with the NPU's own SRAM.")
     if not hardware.accuracy:
-        notes.append("Not measured on this target: docs/ethos-u.md gives Vela's error on the one board that was.")
+        notes.append("Not measured on this target: docs/tflite-micro.md gives Vela's error on the one board that was.")
     if on_cpu:
         instructions = units.brief_count(round(split.model.cpu.instructions(on_cpu)))
         notes.append(f"The CPU's time rests on {instructions} instructions, predicted from an emulator's counts.")

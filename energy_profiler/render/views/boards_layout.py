@@ -67,10 +67,9 @@ def layout(reports: Sequence[Report], charts: Sequence[Chart] = ()) -> Document:
         *tables,
         *_left_out(ranked, bool(listed)),
         Remark(
-            "Error is the median latency error on models left out of a board's fit, in brackets if borrowed from "
-            "other boards; a dash means that the profile was not fitted to measurements, or that the count may not be "
-            "whole. For a target's layers, error band and assumptions, give it alone to --hw."
-            + " Ethos-U targets are not in all, since each runs a compiler; name one, as in --hw ethos-u55-128."
+            "Error is the median in latency on models left out of the fit, in brackets if borrowed from other boards. "
+            "For a target's details, give it alone to --hw."
+            + " Ethos-U targets run only if named, as in --hw ethos-u55-128."
             * (not any(report.npu for report in reports))
         ),
         *headline.other_sizes(first, f"On {first.hardware} at"),

@@ -97,7 +97,7 @@ def _facts(report: Report) -> list[Fact]:
     if report.hardware == "45nm":  # the default, so its reader may not know that there are others
         text = "real ones draw about 1,000 times as much; see --hw microcontroller"
         facts.append(Fact("Boards", text))
-    facts += firmware_facts.facts(report) + decision_facts.facts(report)
+    facts = decision_facts.facts(report) + facts + firmware_facts.facts(report)  # what was asked for leads
     return facts + [Fact("Caution", text, alarming=True) for text in report.cautions]
 
 

@@ -229,7 +229,7 @@ def _table(contest: Contest, notes: dict[str, int]) -> Table:
             units.byte_size(row["peak_ram_bytes"]) for row in rows
         ],
         Column("Battery", True): [units.duration(row.get("battery_life_s")) for row in rows],
-        Column("Fits"): [row.get("fit_word", "") for row in rows],
+        Column("Fits", optional=int("largest" in rows[0])): [row.get("fit_word", "") for row in rows],
         Column("See"): [marks(row) for row in rows],
     }
     if any(row.get("is_rung") for row in rows):  # all are variants of one model
