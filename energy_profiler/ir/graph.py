@@ -186,13 +186,12 @@ class Graph(Struct, frozen=True):
     @property
     def is_low_bit(self) -> bool:
         """Whether any contraction, as the model wrote it, has an integer operand of another width than a byte."""
+        dtypes: set[DType] = set()
         for node in self.nodes:
             if type(op := node.op) is Contract:
-                written = op.written_in
-                pair = (written.data, written.weight) if written else [(v.base or v).dtype for v in node.inputs[:2]]
-                if any(dtype.is_narrow or dtype == "int16" for dtype in pair):
-                    return True
-        return False
+                own = op.written_in
+                dtypes.update((own.data, own.weight) if own else [(v.base or v).dtype for v in node.inputs[:2]])
+        return any(dtype.is_narrow or dtype == "int16" for dtype in dtypes)
 
     def __str__(self) -> str:
         return listing(self)
