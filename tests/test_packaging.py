@@ -95,5 +95,7 @@ def test_the_action_takes_torch_only_if_needed(
     main()
     assert all(call[0].startswith(str(tmp_path)) for call in calls)
     with_torch = [call for call in calls if any(word.startswith("torch>=") for word in call)]
-    assert ["--extra-index-url" in call for call in with_torch] == [index_answers] * installs_torch
+    assert [{"--extra-index-url", "torch<=2.14.1"} < set(call) for call in with_torch] == [
+        index_answers
+    ] * installs_torch
     assert (tmp_path / "out").read_text("utf-8") == f"command={tmp_path.as_posix()}/energy-profile\n"

@@ -4,6 +4,7 @@ That environment sees the packages of the Python that runs this file, and change
 """
 
 import os
+import re
 import site
 import subprocess
 import sys
@@ -41,8 +42,8 @@ def cpu_builds(pip: list[str], index: str) -> list[str]:
     if not index:
         return []
     words = [*pip, "index", "versions", "torch", "--index-url", index, "--retries", "1", "--timeout", "10"]
-    if b"+cpu" in subprocess.run(words, capture_output=True).stdout:
-        return ["--extra-index-url", index]
+    if newest := re.search(rb"([\d.]+)\+cpu", subprocess.run(words, capture_output=True).stdout):
+        return ["--extra-index-url", index, f"torch<={newest[1].decode()}"]  # or a newer CUDA build would win
     print("::notice::torch-index has no CPU build of torch within reach, so pip takes its usual one", flush=True)
     return []
 
@@ -55,18 +56,17 @@ def main() -> None:
     programs = make_environment()
     command = programs / "energy-profile"
     pip = [str(programs / "python"), "-I", "-m", "pip", "--disable-pip-version-check"]
+    install = [*pip, "install", "-q", "--no-compile"]  # a check imports few of the files
     wanted = [*PROJECT["dependencies"], *(each for extra in extras for each in known[extra])]
-    subprocess.run([*pip, "install", "-q", "--no-deps", SOURCE], check=True)
+    subprocess.run([*install, "--no-deps", SOURCE], check=True)
     if set(extras) <= {"ethos-u"}:  # the others are libraries of PyTorch models
         light = [each for each in wanted if not each.startswith("torch")]
-        subprocess.run([*pip, "install", "-q", "--no-warn-conflicts", *light], check=True)
+        subprocess.run([*install, "--no-warn-conflicts", *light], check=True)
         # The user's own torch is kept, if it is recent enough.
         if not find_spec("torch") and not needs_torch(command, os.environ.get("CONFIG", "")):
             wanted = []
     if wanted:
-        subprocess.run(
-            [*pip, "install", "-q", *cpu_builds(pip, os.environ.get("TORCH_INDEX", "")), *wanted], check=True
-        )
+        subprocess.run([*install, *cpu_builds(pip, os.environ.get("TORCH_INDEX", "")), *wanted], check=True)
     with Path(os.environ["GITHUB_OUTPUT"]).open("a", encoding="utf-8") as output:
         print(f"command={command.as_posix()}", file=output)
 
