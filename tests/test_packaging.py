@@ -58,7 +58,8 @@ def test_the_hook_without_torch_lists_all_that_files_need(tmp_path):
     onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
     torch.export.save(torch.export.export(torch.nn.Linear(8, 4), (torch.zeros(1, 8),)), tmp_path / "m.pt2")
     ep.save_graph(tmp_path / "m.tflite", tmp_path / "m.graph")
-    (tmp_path / "c.toml").write_text('models = ["m.*"]\nhw = ["45nm", "stm32h747"]\nbaselines = "b"\nmax.macs = 31')
+    config = 'models = ["m.*"]\nhw = ["45nm", "rpi4"]\nbaselines = "b"\nmax.macs = 31'
+    (tmp_path / "c.toml").write_text(config)
     (listed,) = re.findall(r"\[--no-deps, (.*)\]", (ROOT / ".pre-commit-hooks.yaml").read_text("utf-8"))
     words = [sys.executable, "-c", ONLY.format(modules(listed.split(", "))), "check", "--config", "c.toml", "--update"]
     done = subprocess.run(words, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True)

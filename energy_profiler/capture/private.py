@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -80,6 +81,12 @@ def has_dynamo() -> bool:
 def eager() -> AbstractContextManager[Any]:
     """Run compiled modules as plain Python. Nothing is compiled unless dynamo is loaded."""
     return torch.compiler.set_stance("force_eager") if has_dynamo() else nullcontext()
+
+
+def load_script(path: Path) -> torch.nn.Module:
+    """``torch.jit.load``, which recent releases keep only here."""
+    module: torch.nn.Module = torch.jit._serialization.load(path, map_location="cpu")
+    return module
 
 
 def unoptimised_script() -> AbstractContextManager[Any]:

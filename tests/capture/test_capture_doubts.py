@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+import torchscript  # noqa: F401
 from nets import Net
 from torch import nn
 from torch.nn.utils import prune

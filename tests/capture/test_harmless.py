@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import numpy
 import pytest
 import torch
+import torchscript  # noqa: F401
 from nets import Net, counted
 from torch import nn
 from torch.nn.modules import module as module_globals

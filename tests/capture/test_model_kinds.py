@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import torchscript  # noqa: F401
 from nets import Net, counted, rows
 from torch import nn
 from torch.ao import quantization

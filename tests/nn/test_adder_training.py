@@ -5,6 +5,7 @@ from itertools import product
 
 import pytest
 import torch
+import torchscript  # noqa: F401
 from test_adder_layers import GEOMETRIES, by_loops, randomised
 from torch import nn
 

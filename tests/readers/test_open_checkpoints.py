@@ -11,6 +11,7 @@ import zipfile
 
 import pytest
 import torch
+import torchscript  # noqa: F401
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from energy_profiler.capture.private import wrapped_child
+from energy_profiler.capture.private import load_script, wrapped_child
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.ir.inputs import Input
 from energy_profiler.readers.opened import OpenedModule
@@ -27,7 +27,7 @@ def open_script(request: Request) -> OpenedModule:
     with _loading(request.path):
         # torch warns once that int8 tensors are deprecated. Here that can be silenced; in the loader it cannot.
         torch.quantize_per_tensor(torch.zeros(1), 1.0, 0, torch.quint8)
-        module = torch.jit.load(request.path, map_location="cpu")
+        module = load_script(request.path)
     return OpenedModule(module, _traced_inputs(request.path), unused_arch(request.arch))
 
 
