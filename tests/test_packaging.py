@@ -53,12 +53,12 @@ def test_the_hook_without_torch_lists_all_that_files_need(tmp_path):
     file = TFLiteFile()
     file.op("FULLY_CONNECTED", [file.input(1, 8), file.weight(4, 8)], (1, 4))
     (tmp_path / "m.tflite").write_bytes(file.to_bytes())
-    text = """<ir_version: 8, opset_import: ["": 17]> g (float[1, 8] x, float[8, 4] w) => (float[1, 4] y) {
-        y = MatMul (x, w) }"""
+    text = """<ir_version: 8, opset_import: ["": 17]> g (float[1, 8] x) => (float[1, 1] y)
+        <float[8, 1] w = {1, 2, 3, 4, 5, 6, 7, 8}> { y = MatMul (x, w) }"""
     onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
     torch.export.save(torch.export.export(torch.nn.Linear(8, 4), (torch.zeros(1, 8),)), tmp_path / "m.pt2")
     ep.save_graph(tmp_path / "m.tflite", tmp_path / "m.graph")
-    config = 'models = ["m.*"]\nhw = ["45nm", "rpi4"]\nbaselines = "b"\nmax.macs = 31'
+    config = 'models = ["m.*"]\nhw = ["45nm", "rpi4"]\nbaselines = "b"\nmax.macs = 7'
     (tmp_path / "c.toml").write_text(config)
     (listed,) = re.findall(r"\[--no-deps, (.*)\]", (ROOT / ".pre-commit-hooks.yaml").read_text("utf-8"))
     words = [sys.executable, "-c", ONLY.format(modules(listed.split(", "))), "check", "--config", "c.toml", "--update"]
