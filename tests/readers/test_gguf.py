@@ -141,3 +141,16 @@ def test_what_cannot_be_built_gets_one_line(tmp_path, options, words):
 def test_tensors_beyond_the_model_are_doubted(tmp_path):
     write_gguf(tmp_path / "m.gguf", tensors=decoder_tensors() | {"blk.2.nextn.eh_proj.weight": (256, 512)})
     assert [doubt.code for doubt in one_token(tmp_path / "m.gguf").doubts] == ["left-out"]
+
+
+def test_a_library_with_another_reader_gets_one_line(tmp_path, monkeypatch):
+    write_gguf(tmp_path / "m.gguf")
+    monkeypatch.delattr(gguf.GGUFReader, "_build_tensors")
+    with pytest.raises(ProfileError, match="this release of the gguf package; pip install"):
+        read_header(tmp_path / "m.gguf")
+
+
+def test_an_unknown_architecture_is_not_blamed_on_its_settings(tmp_path):
+    write_gguf(tmp_path / "m.gguf", "nonesuch")
+    with pytest.raises(ProfileError, match="cannot be built: transformers has no decoder of that name"):
+        one_token(tmp_path / "m.gguf")

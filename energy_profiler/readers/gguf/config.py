@@ -30,6 +30,8 @@ def config_of(header: Header) -> dict[str, Any]:
             config = get_gguf_config(header.settings, tuple(header.tensors))
         else:
             config = _mapped(header)
+    except ProfileError:
+        raise
     except KeyError as error:
         raise ProfileError(f"its header lacks {error}") from error
     except (TypeError, ValueError, ArithmeticError, IndexError) as error:

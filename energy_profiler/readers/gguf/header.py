@@ -20,6 +20,7 @@ _PLAIN = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float6
 _MOST_ENTRIES = 50_000  # of settings or of tensors; the largest models have a few thousand
 _MOST_ITEMS = 2**22  # in all arrays of text; a large vocabulary with its merges has under a million
 _LONGEST_SETTING = 1024  # a list with an item for each layer
+_PRIVATE = ("_get", "_get_field_parts", "_build_fields", "_build_tensors")  # of the reader, which _Skimmer rests on
 
 
 class Tensor(NamedTuple):
@@ -38,6 +39,8 @@ class Header(NamedTuple):
 
 
 def read_header(path: Path) -> Header:
+    if not all(hasattr(gguf.GGUFReader, name) for name in _PRIVATE):
+        raise ProfileError("cannot be read with this release of the gguf package; pip install 'gguf>=0.19,<0.20'")
     settings, tensors = _read_file(path)
     if settings.get("split.count", 0) not in (0, 1):
         if not (named := _PART.fullmatch(path.name)):
