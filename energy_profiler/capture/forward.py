@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from energy_profiler.capture import private, real, state
 from energy_profiler.capture.arguments import Arguments
 from energy_profiler.capture.borrow import borrowed, evaluation_mode
-from energy_profiler.capture.branches import Run, with_branch_doubts
+from energy_profiler.capture.branches import HOLDS_UNREAD, Run, with_branch_doubts
 from energy_profiler.capture.checks import Site
 from energy_profiler.capture.infer import NeedsValues
 from energy_profiler.capture.later import LaterCalls
@@ -222,7 +222,7 @@ class _Pass:
                 builder.doubt(Code.LEFT_PYTORCH, _NO_PATH)
             is_made_up = recorder.real.invented_weights and recorder.outside.has_seen_values
             may_differ = _has_written(builder, tracker) or snapshot.has_drawn() or any(map(self._matters, changes))
-            if may_differ or builder.doubts or self.branches:
+            if may_differ or builder.doubts or self.branches or HOLDS_UNREAD.get():
                 exported = recorder.outside.exported_parameters
                 read = {id(item) for value, item in tracker.found.items() if value not in exported}
                 kept = self._call_again(recorder, changes, held) if may_differ else ()

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Mapping
+from contextvars import copy_context
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from energy_profiler.capture import arguments, private
+from energy_profiler.capture.branches import HOLDS_UNREAD
 from energy_profiler.capture.forward import InputRejected, capture
 from energy_profiler.capture.layout import dtype_name
 from energy_profiler.capture.state import holds_state
@@ -76,7 +78,10 @@ class LiveDecoder:
         return context
 
     def read_prompt(self) -> Pass:
-        return self._record(-1, 0, self._start, self._encoded)
+        """The whole model is stored, with any part that text never reaches, such as a vision tower."""
+        context = copy_context()
+        context.run(HOLDS_UNREAD.set, True)
+        return context.run(self._record, -1, 0, self._start, self._encoded)
 
     def bends(self) -> set[int]:
         """A sliding layer keeps one token fewer than its window."""

@@ -110,3 +110,15 @@ def test_a_config_takes_a_request(models, tmp_path, monkeypatch):
 def test_zero_is_refused(models, capfd, flag):
     assert run([models[0], flag, "0"]) == 2
     assert f"{flag} is 0" in capfd.readouterr().err
+
+
+def test_weights_that_a_request_never_reads_are_in_flash():
+    import torch
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    model = GPT2LMHeadModel(GPT2Config(n_embd=32, n_layer=1, n_head=2, vocab_size=100))
+    before = ep.profile(model, prompt=4, generate=6)
+    model.transformer.tower = torch.nn.Linear(30, 50, bias=False)
+    after = ep.profile(model, prompt=4, generate=6)
+    assert after.totals.flash_bytes - before.totals.flash_bytes == 30 * 50 * 4
+    assert (after.totals.macs, after.doubts) == (before.totals.macs, ())
