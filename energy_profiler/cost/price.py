@@ -20,13 +20,14 @@ from energy_profiler.cost.tflm.rules import converted
 from energy_profiler.ir import count
 from energy_profiler.ir.batch import batch_of
 from energy_profiler.ir.doubts import Code, Doubt
-from energy_profiler.ir.graph import Graph, Unknown
+from energy_profiler.ir.graph import PARAMETER, Graph, Unknown
 from energy_profiler.ir.program import Program
 from energy_profiler.ir.traced import Traced, guess_doubts
 from energy_profiler.ir.work import operations_in
 from energy_profiler.passes.dtypes import convert, network_dtypes, with_terms_kept
 from energy_profiler.passes.fuse import fuse
 from energy_profiler.passes.padding import fold_padding
+from energy_profiler.passes.widths import weights_of
 from energy_profiler.report import OtherSize, Report, Uncounted
 from energy_profiler.report.fit import NOTHING, Sizes, with_verdict
 
@@ -113,6 +114,7 @@ def price(traced: Traced, hardware: Hardware, reserve: Sizes = NOTHING, path: Pa
         is_spiking=is_spiking,
         model_dtype=model_dtype,
         deployed_dtype=model_dtype if as_it_stands or hardware.supports(model_dtype) else hardware.dtype,
+        weight_dtypes=_weight_dtypes(graph) if is_low_bit else (),
         totals=totals,
         generation=generation.figures(graph, layers),
         training=training.figures(graph),
@@ -163,6 +165,13 @@ def _busiest(graph: Graph, dtypes: frozenset[str]) -> str:
         unit, times = count.unit_work(node)
         operations[count.arithmetic_dtype(count.operands(node))] += operations_in(unit) * times
     return max(sorted(dtypes), key=lambda dtype: operations[dtype])
+
+
+def _weight_dtypes(graph: Graph) -> tuple[str, ...]:
+    size_bytes: Counter[str] = Counter()
+    for weight in {weight for node in graph.nodes for weight in weights_of(node) if weight.role == PARAMETER}:
+        size_bytes[str(weight.dtype)] += weight.size_bytes
+    return tuple(sorted(size_bytes, key=lambda dtype: (-size_bytes[dtype], dtype)))
 
 
 def on_hardware(graph: Graph, hardware: Hardware, as_it_stands: bool = False) -> tuple[str, Graph]:

@@ -236,6 +236,7 @@ class Report(Struct, frozen=True, kw_only=True):
     is_spiking: bool = False  # whether spikes feed any layer, whose price then follows from the data
     model_dtype: str  # the dtype of most of the model's arithmetic
     deployed_dtype: str  # the dtype it was priced in
+    weight_dtypes: tuple[str, ...] = ()  # of the weights as priced, from the most bytes down, in a low-bit model
     totals: Totals
     generation: Generation | None = None  # with it, the totals cover the whole request
     training: Training | None = None

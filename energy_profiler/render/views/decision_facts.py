@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from energy_profiler.common import units
 from energy_profiler.render.document import Fact
+from energy_profiler.render.views.headline import run_noun
 from energy_profiler.report import Report, Sending
 from energy_profiler.report.shortlist import standing_text
 
@@ -20,12 +21,14 @@ def facts(report: Report, label: str = "") -> list[Fact]:
         else f" {report.hardware} prices only operations: the rest of the device is not included."
     )
     if battery := report.battery:
+        noun = run_noun(report)
+        busy = "Generation" if report.generation else "Training" if report.training else "Inference"
         found.append(
             Fact(
                 "Battery",
-                f"{label}{units.duration(battery.life_s)} at one inference every "
+                f"{label}{units.duration(battery.life_s)} at one {noun} every "
                 f"{units.duration(1 / battery.rate_hz)}. "
-                f"Inference takes {units.percent(battery.inference_share)} of it, and sleep at "
+                f"{busy} takes {units.percent(battery.inference_share)} of it, and sleep at "
                 f"{units.si(battery.sleep_power_w, 'W')} the rest.{partial}",
             )
         )

@@ -34,13 +34,17 @@ def inputs_text(report: Report) -> str:
     return ", ".join(f"{input_text(given)} ({_SOURCES[given.source]})" for given in report.inputs) or "none"
 
 
+def run_noun(report: Report) -> str:
+    """What its totals are for."""
+    return "request" if report.generation else "training step" if report.training else "inference"
+
+
 def per_inference(reports: Sequence[Report]) -> str:
     """What the figures are for."""
-    if all(report.generation for report in reports):
-        return "Per request"
-    batches = dict.fromkeys(report.batch for report in reports)
-    one = "Per training step" if all(report.training for report in reports) else "Per inference"
-    return one if batches.keys() == {1} else f"Per batch of {' and '.join(map(units.count, batches))}"
+    nouns, batches = set(map(run_noun, reports)), dict.fromkeys(report.batch for report in reports)
+    if nouns == {"request"} or batches.keys() == {1}:
+        return f"Per {nouns.pop() if len(nouns) == 1 else 'inference'}"
+    return f"Per batch of {' and '.join(map(units.count, batches))}"
 
 
 def batch_facts(*batches: int) -> list[Fact]:
@@ -92,9 +96,12 @@ def hardware_text(report: Report) -> str:
 
 
 def dtype_text(report: Report) -> str:
-    if report.deployed_dtype == report.model_dtype:
-        return report.model_dtype
-    return f"{report.model_dtype} model priced as {report.deployed_dtype}"
+    text = report.model_dtype
+    if report.deployed_dtype != report.model_dtype:
+        text += f" model priced as {report.deployed_dtype}"
+    if set(report.weight_dtypes) <= {report.deployed_dtype}:
+        return text
+    return f"{text}, with weights in {', '.join(dtype.removeprefix('block_') for dtype in report.weight_dtypes)}"
 
 
 def has_low_bits(report: Report) -> bool:
