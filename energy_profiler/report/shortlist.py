@@ -45,6 +45,8 @@ def why_unsure(report: Report) -> str | None:
     """What keeps an estimate from being called the best, however good it is."""
     if Topic.NOT_MEASURED in report.caution_topics:
         return "no model was measured there"
+    if Topic.NO_LANGUAGE_MODEL in report.caution_topics:
+        return "no language model was measured there"
     if is_far(report):
         return f"the model has over {FAR} times more or fewer MACs than any that was measured there"
     return None
