@@ -1,12 +1,8 @@
-"""The language models that were timed under llama.cpp: their shapes, and the type of each tensor in their files.
+"""The language models that were timed under llama.cpp, by their shapes.
 
 The shapes of OLMo and Granite are from their configs on the hub. The others are the published ones as a model recalled
 them, and llama_cpp.py checks them against each row's bytes where the source gives those.
 """
-
-import re
-
-from energy_profiler.ir.dtypes import DTYPES
 
 
 def _shape(model_type, width, layers, ffn, heads, kv_heads, head, vocab, tied=True, **more):
@@ -47,22 +43,3 @@ SHAPES = {
     "LFM2.5-1.2B": ("lfm", _shape("lfm2", 2048, 16, 8192, 32, 8, 64, 65536, **_LFM2)),
     "LFM2-8B-A1B": ("lfm", _shape("lfm2_moe", 2048, 24, 7168, 32, 8, 64, 65536, **_LFM2_MOE)),
 }
-
-# Unsloth's mixtures are its own. These plain ones stand in for them.
-_BASES = {"UD-Q3_K_XL": "q3_k", "UD-Q2_K_XL": "q2_k"}
-_FOR_ODD_ROWS = {"q4_k": "q5_0", "q5_k": "q5_1", "q6_k": "q8_0"}  # of a length that 256 does not divide
-
-
-def tensor_type(quantisation, layer, row_length, is_head, blocks):
-    """As llama-quantize chooses it."""
-    if quantisation == "F16":
-        return DTYPES["float16"]
-    kind = _BASES.get(quantisation) or quantisation.lower().removesuffix("_m")
-    at = int(found[1]) if (found := re.search(r"\.(\d+)\.", layer)) else 0
-    has_more_bits = at < blocks // 8 or at >= 7 * blocks // 8 or (at - blocks // 8) % 3 == 2
-    is_sensitive = layer.endswith(("v_proj", "down_proj", "w2"))
-    if (is_head and kind != "q8_0") or (quantisation.endswith("_M") and is_sensitive and has_more_bits):
-        kind = "q6_k"
-    elif quantisation in _BASES and is_sensitive:
-        kind = "q4_k"
-    return DTYPES[f"block_{_FOR_ODD_ROWS.get(kind, kind) if row_length % 256 else kind}"]

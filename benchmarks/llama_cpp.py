@@ -11,16 +11,16 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from language_shapes import SHAPES, tensor_type
+from language_shapes import SHAPES
 from msgspec.structs import astuple
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from energy_profiler import api
 from energy_profiler.cost.models.llama_cpp import Amounts
-from energy_profiler.ir.graph import PARAMETER, Contract
 from energy_profiler.jobs.calibrate import llama_cpp
 from energy_profiler.jobs.calibrate.bands import leaning, spread_of, typical
-from energy_profiler.passes.widths import Widths, narrowed, weights_of, with_bits
+from energy_profiler.passes.ggml_types import RECIPES, Recipe, as_quantised
+from energy_profiler.passes.widths import with_bits
 from energy_profiler.readers.from_hf import build_from_config
 from energy_profiler.spec import Spec
 
@@ -28,6 +28,8 @@ PROFILES = Path(__file__).parents[1] / "hardware_profiles" / "llama_cpp"
 # Assumed, in nanoseconds. Only the proportions within the prompt's prices, and within the steps', matter.
 CPU = Amounts(0.02, 0.015, 0.012, 0.018, 0.015, 0.018, 0.02, 0.025, 0.03, 1, 0.1, 0.005, 0.03, 10_000)
 GPU = Amounts(4e-4, 3e-4, 3e-4, 3e-4, 3e-4, 3e-4, 3.5e-4, 4e-4, 4e-4, 0.15, 0.012, 0.003, 0.01, 30_000)
+# Unsloth's mixtures are its own. These plain ones stand in for them.
+STAND_INS = {"UD-Q3_K_XL": Recipe("q3_k", "q4_k"), "UD-Q2_K_XL": Recipe("q2_k", "q4_k")}
 TARGETS = {
     "rpi4": ("rpi4-llama", CPU),
     "rpi5": ("rpi5-llama", CPU),
@@ -44,33 +46,21 @@ def traced(shape, prompt, generate):
     return api.trace(Spec(module.module, prompt=prompt, generate=generate)).graph
 
 
-def as_in_the_file(graph, shape, quantisation):
-    config, chosen = SHAPES[shape][1], {}
-    for node in graph.nodes:
-        if (weights := weights_of(node)) and weights[0].role == PARAMETER and node.op.kind != "conv":
-            is_table = "embed_tokens" in node.layer and (config["tie_word_embeddings"] or "per_layer" in node.layer)
-            length = node.op.depth if type(node.op) is Contract else weights[0].shape[-1]
-            is_head = is_table or node.layer == "lm_head"
-            chosen[id(node)] = Widths(
-                tensor_type(quantisation, node.layer, length, is_head, config["num_hidden_layers"])
-            )
-    return narrowed(graph, chosen)
-
-
 @cache
-def request(shape, quantisation, prompt, generate, by_name=False):
-    """And the bytes of its weights. ``by_name`` counts it as --bits does, at one width throughout."""
-    graph = traced(shape, prompt, generate)
-    graph = with_bits([quantisation.lower()], graph) if by_name else as_in_the_file(graph, shape, quantisation)
+def request(shape, quantisation, prompt, generate):
+    """And the bytes of its weights."""
+    name = "w16" if quantisation == "F16" else "q4_0" if quantisation in STAND_INS else quantisation.lower()
+    recipes = {name: STAND_INS[quantisation]} if quantisation in STAND_INS else RECIPES
+    graph = as_quantised(with_bits([name], traced(shape, prompt, generate)), recipes)
     return llama_cpp.request_of(graph), sum(layer.size_bytes for layer in graph.layers.values())
 
 
-def samples_of(row, by_name=False):
+def samples_of(row):
     """llama-bench writes its tokens from an empty cache, and a server after the prompt."""
     shape = next(shape for shape in SHAPES if re.search(shape, row["model"]))
     family, prompt, generated = SHAPES[shape][0], int(row["prompt_tokens"]), int(row["generated_tokens"])
     both = [(prompt, generated)] * 2 if "server" in row["runtime"] else [(prompt, 1), (1, generated + 1)]
-    (read, size), (written, _) = (request(shape, row["quantisation"], *tokens, by_name) for tokens in both)
+    (read, size), (written, _) = (request(shape, row["quantisation"], *tokens) for tokens in both)
     if both[0] != both[1]:  # the measured range reaches to a request with both parts
         read = read._replace(macs=read.macs + written.macs)
     samples = [
@@ -89,16 +79,6 @@ def inside_band(fitted, prior, theirs):
         yield from np.abs(np.log(own)) <= np.log1p(band)
 
 
-def errors_by_name(rows, samples, prior):
-    """Of the speeds, for a model given with --bits and not as its file."""
-    errors = ([], [])
-    for row in (row for row in rows if row["quantisation"].startswith("Q")):
-        for sample in samples_of(row, by_name=True)[1]:
-            seconds = llama_cpp.prices([other for other in samples if other.family != sample.family], prior)
-            errors[sample.is_writing].append(abs(sample.seconds / (sample.amounts @ seconds) - 1))
-    return " / ".join(f"{median(each):.1%}" for each in errors)
-
-
 def main(table, write):
     with table.open(newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["quantisation"]]  # the rest name no runtime or type
@@ -108,15 +88,15 @@ def main(table, write):
     for target, (name, prior) in TARGETS.items():
         own, prior = [row for row in rows if row["target"] == target], np.array(astuple(prior)) / 1e9
         boards[name] = own, prior, llama_cpp.fit([sample for row in own for sample in samples_of(row)[1]], prior)
-    print("| Target | Runs | Families | Prompt | Generation | With `--bits` | Band | In the band |")
-    print("|---" + "|--:" * 7 + "|")
+    print("| Target | Runs | Families | Prompt | Generation | Band | In the band |")
+    print("|---" + "|--:" * 6 + "|")
     for name, (own, prior, fitted) in boards.items():
         theirs = typical(spread_of(other.ratios) for key, (*_, other) in boards.items() if key != name)
         spread = leaning(spread_of(fitted.ratios), fitted.families, theirs)
         inside = list(inside_band(fitted, prior, theirs))
         print(
             f"| `{name}` | {len(own)} | {fitted.families} | {fitted.speed_error(False):.1%} | "
-            f"{fitted.speed_error(True):.1%} | {errors_by_name(own, fitted.samples, prior)} | {spread.band:.0%} | "
+            f"{fitted.speed_error(True):.1%} | {spread.band:.0%} | "
             f"{sum(inside)} of {len(inside)} |"
         )
         if write:

@@ -9,11 +9,12 @@ from energy_profiler.cost.bandwidth import transfer_seconds
 from energy_profiler.cost.cores import adder_ratios
 from energy_profiler.cost.models.board import MeasuredBoard
 from energy_profiler.cost.models.cortex_m import CortexM
+from energy_profiler.cost.models.llama_cpp import LlamaCpp
 from energy_profiler.cost.target import Accuracy, Hardware
 from energy_profiler.cost.tflm.boards import unmeasured
 from energy_profiler.cost.traffic import traffic_of
 from energy_profiler.cost.workload import layer_kind
-from energy_profiler.ir.dtypes import DTYPES
+from energy_profiler.ir.dtypes import BLOCK_FORMATS, DTYPES
 from energy_profiler.ir.graph import Graph
 from energy_profiler.ir.program import Operator
 from energy_profiler.passes.fuse import Kernel
@@ -28,6 +29,11 @@ _NO_LANGUAGE_MODEL = (
 # Assumed. At x times the measured range, each end of a band moves out by x to this power.
 _SIZE_POWER, _BATCH_POWER = 0.1, 0.25
 _UNSEEN_LAYERS = 1.25  # and by this factor, for a kind of layer that was never measured
+_MEAN_BITS = 1.25  # and by this one, for a llama.cpp format whose tensors' types are not known
+_BY_MEAN_BITS = (
+    "The format is counted at its mean bits a weight, and a small model's real file has more, so the error band is "
+    "wider; name the GGUF file to count those."
+)
 _AT_BANDWIDTH = "Latency is the time that the weights or the input take to arrive, at the full bandwidth."
 
 
@@ -54,6 +60,8 @@ def with_estimates(
         return report
     totals, is_borrowed = report.totals, accuracy.is_borrowed
     wider = _extrapolation(accuracy, report, kinds)
+    if isinstance(hardware.model, LlamaCpp) and not BLOCK_FORMATS.keys().isdisjoint(report.weight_dtypes):
+        report, wider = report.with_cautions([Caution(Topic.UNMEASURED_LAYERS, _BY_MEAN_BITS)]), wider * _MEAN_BITS
     latency = _estimate(totals.latency_s, accuracy.latency_error, accuracy.latency_band, wider, least_s)
     if is_borrowed:
         return replace(report, latency_estimate=latency and replace(latency, is_borrowed=True))

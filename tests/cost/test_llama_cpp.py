@@ -4,11 +4,15 @@ import re
 import pytest
 
 import energy_profiler as ep
+from energy_profiler import api
 from energy_profiler.cli.dispatch import run
 from energy_profiler.cost.models.llama_cpp import KINDS
 from energy_profiler.errors import ProfileError
 from energy_profiler.hardware import generating_ids, load_hardware, shipped_ids
+from energy_profiler.ir.dtypes import BLOCK_FORMATS
 from energy_profiler.jobs.calibrate.llama_bench import read_runs
+from energy_profiler.passes.ggml_types import RECIPES, as_quantised
+from energy_profiler.passes.widths import with_bits
 from energy_profiler.spec import Spec
 
 pytest.importorskip("gguf")
@@ -134,3 +138,48 @@ def test_bad_output_gets_one_line(model, tmp_path, capsys, text, words):
     assert calibrate(tmp_path, text) == 2
     assert re.search(words, capsys.readouterr().err)
     assert not (tmp_path / "mine.toml").exists()
+
+
+def llama(folder, width, ffn, blocks, heads, kv_heads, vocab, tied):
+    config = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "tie_word_embeddings": tied}
+    config |= {"hidden_size": width, "intermediate_size": ffn, "num_hidden_layers": blocks, "vocab_size": vocab}
+    config |= {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "dtype": "float32"}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def test_a_formats_name_gives_the_bytes_that_llama_quantize_wrote(tmp_path):
+    smol = llama(tmp_path, 576, 1536, 30, 9, 3, 49152, tied=True)
+    report = ep.profile(smol, prompt=2, bits="q4_k_m", hw="rpi5-llama")
+    assert report.totals.size_bytes == 103_668_480  # as llama-bench prints it
+    assert report.weight_dtypes == ("block_q5_0", "block_q8_0", "block_q6_k", "block_q4_k")
+
+
+def test_recipes_give_the_published_bits_of_llama_8b(tmp_path):
+    graph = api.trace(Spec(llama(tmp_path, 4096, 14336, 32, 32, 8, 128256, tied=False), prompt=1)).graph
+    for name in RECIPES.keys() - {"q4_0", "q4_1", "q5_0", "q5_1"}:  # whose bits are those of one block
+        layers = as_quantised(with_bits([name], graph)).layers.values()
+        bits = 8 * sum(layer.size_bytes for layer in layers) / sum(layer.params for layer in layers)
+        assert bits == pytest.approx(BLOCK_FORMATS[name], rel=0.02), name
+
+
+def test_a_format_without_a_recipe_has_a_wider_band(model):
+    known, mean = (ep.profile(model, prompt=4, bits=bits, hw="rpi5-llama") for bits in ("q2_k", "iq2_s"))
+    above = [report.latency_estimate.high / report.totals.latency_s for report in (known, mean)]
+    assert above[1] == pytest.approx(1.25 * above[0])
+    assert ["mean bits" in " ".join(report.cautions) for report in (known, mean)] == [False, True]
+
+
+def test_the_headline_names_the_weights_types_and_the_request(model, capfd):
+    assert not run([str(model), "--prompt", "4", "--hw", "rpi5-llama", "--battery", "10Wh", "--rate", "1/min"])
+    text = " ".join(capfd.readouterr().out.split())
+    assert "Precision float32, with weights in q4_k, q6_k" in text
+    assert "at one request every" in text
+
+
+def test_a_board_that_ran_only_vision_models_is_not_called_the_fastest(tmp_path, capfd):
+    model = llama(tmp_path, 1024, 4096, 8, 8, 8, 32000, tied=True)
+    assert not run([str(model), "--prompt", "512", "--generate", "8", "--bits", "q4_0", "--hw", "all"])
+    text = " ".join(capfd.readouterr().out.split())
+    assert re.search(r"Tokens/s (\S+):", text)[1] in generating_ids()
+    assert "may do better, but no language model was measured there" in text

@@ -15,18 +15,14 @@ from energy_profiler.common.toml_table import PRICE, Table
 from energy_profiler.cost.target import Hardware, Load, Spent, Whole
 from energy_profiler.cost.traffic import Traffic
 from energy_profiler.errors import ProfileError
-from energy_profiler.ir.dtypes import BLOCK_FORMATS, DTYPES, DType
+from energy_profiler.ir.dtypes import DTYPES, DType
 from energy_profiler.ir.graph import ACTIVATION, Contract, Graph, Move, Node
 from energy_profiler.passes.dtypes import with_terms_kept
 from energy_profiler.passes.fuse import Kernel
+from energy_profiler.passes.ggml_types import as_quantised
 from energy_profiler.report import Layer, Totals
 
 BATCH = 512  # llama.cpp reads a prompt in batches of so many tokens, by default
-_MIXED = BLOCK_FORMATS.keys() - {"q8_0"}
-_BY_NAME = (
-    "A small model's real file has more bits a weight than its format's name stands for, and so writes more slowly; "
-    "name the GGUF file to count those."
-)
 
 
 class Amounts(Struct, frozen=True, gc=False):
@@ -65,9 +61,7 @@ class LlamaCpp(Struct, frozen=True):
         return cls(Amounts(*(table.number(f"{kind}_ns", "ns", PRICE) / 1e9 for kind in KINDS)))
 
     def notes(self, kernels: list[Kernel]) -> list[str]:
-        is_by_name = any(value.dtype in _MIXED for kernel in kernels for value in kernel.head.inputs)
         return [
-            *[_BY_NAME] * is_by_name,
             f"llama.cpp keeps keys and values in float16, and reads a prompt in batches of {BATCH} tokens.",
             "The time of norms, activations and copies is included in that of the products around them.",
         ]
@@ -115,7 +109,7 @@ def as_run(graph: Graph, hardware: Hardware, name: str) -> Graph:
             f"{hardware.id} prices a language model's generation, and {name!r} is one forward pass; "
             "add --prompt 512 --generate 128, or choose another target"
         )
-    return with_half_cache(graph)
+    return with_half_cache(as_quantised(graph))
 
 
 def with_half_cache(graph: Graph) -> Graph:
