@@ -1,5 +1,6 @@
 """The manual's examples run, its walk-throughs print what it shows, and its links lead somewhere."""
 
+import inspect
 import re
 import runpy
 import shlex
@@ -24,7 +25,7 @@ EXAMPLES = [
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", text, re.M | re.S))
 ]
 # These need measurements, minutes or a particular model, and have tests of their own.
-ELSEWHERE = ("measurements.csv", "--host", "--arch timm:", "input_ids=", "--prompt", "--hw ethos-")
+ELSEWHERE = ("measurements.csv", "bench.md", "--host", "--arch timm:", "input_ids=", "--prompt", "--hw ethos-")
 COMMANDS = {
     page.name: lines
     for page, text in PAGES.items()
@@ -138,6 +139,16 @@ def test_help_is_one_screen(capfd):
     lines = capfd.readouterr().out.splitlines()
     assert len(lines) <= 50
     assert max(map(len, lines)) <= 80
+
+
+def test_every_key_and_argument_has_its_line():
+    report = ep.profile("zoo:cnnlight").to_dict()
+    expected = {
+        "reports.md": [*report, *report["totals"], *report["layers"][0]],
+        "python.md": inspect.signature(ep.profile).parameters,
+    }
+    for page, names in expected.items():
+        assert [name for name in names if f"`{name}`" not in PAGES[ROOT / "docs" / page]] == []
 
 
 def anchors(page):

@@ -24,7 +24,7 @@ from energy_profiler.report.cautions import Caution, Topic
 _NOTABLE_SHARE = 0.05
 _NO_LANGUAGE_MODEL = (
     "No language model was measured on this target. Writing a token is bound by memory, as a vision model is not, "
-    "so tokens a second may be far outside the error band."
+    "so tokens a second may be far outside the error band. Try one that runs llama.cpp, such as rpi5-llama."
 )
 # Assumed. At x times the measured range, each end of a band moves out by x to this power.
 _SIZE_POWER, _BATCH_POWER = 0.1, 0.25
