@@ -1,5 +1,6 @@
 """Models on the meta device, on a simulated accelerator and, where there is one, on a CUDA GPU."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -37,7 +38,9 @@ def gpu(device):
 @pytest.mark.skipif(SIMULATING, reason="this is that process")
 def test_all_of_these_on_the_simulated_accelerator():
     command = [sys.executable, "-m", "pytest", __file__, "-p", "no:cacheprovider"]
-    run = subprocess.run(command, env=os.environ | {"SIMULATE_ACCELERATOR": "1"}, capture_output=True, text=True)
+    # DataParallel would move the model to a real GPU, if it saw one.
+    environment = os.environ | {"SIMULATE_ACCELERATOR": "1", "CUDA_VISIBLE_DEVICES": ""}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
 
 
@@ -230,6 +233,44 @@ def test_an_lstm_that_cudnn_would_flatten(device, monkeypatch):
     before = condition(model, device)
     assert counted(model, SEQUENCES).macs == LSTM_MACS
     assert condition(model, device) == before
+
+
+@pytest.mark.parametrize("geometry", [{}, {"stride": 2, "padding": 1}, {"groups": 4, "dilation": 2}], ids=str)
+def test_an_adder_layer_computes_and_learns_as_on_the_cpu(gpu, geometry):
+    """tests/nn holds the CPU's results to the paper's equations. An accelerator has tiles of another size."""
+    torch.manual_seed(0)
+    layer, images = Adder2d(4, 8, 3, **geometry).double(), torch.randn(3, 4, 9, 9).double()
+
+    def results(layer, images):
+        output = layer(images.requires_grad_())
+        return [item.cpu() for item in (output, *torch.autograd.grad(output.sin().sum(), (images, layer.weight)))]
+
+    torch.testing.assert_close(results(copy.deepcopy(layer).to(gpu), images.to(gpu)), results(layer, images))
+
+
+def test_a_training_step(device):
+    model = nn.Sequential(nn.Linear(8, 6), nn.ReLU(), nn.Linear(6, 4)).to(device)
+    before = condition(model, device)
+    # Each layer runs forward and finds its weights' gradient. Only the second passes a gradient back.
+    assert counted(model, (2, 8), training=True).macs == 2 * (2 * 8 * 6 + 3 * 6 * 4)
+    assert condition(model, device) == before and all(p.grad is None for p in model.parameters())
+
+
+def test_samples_on_the_device_measure_its_spikes(gpu):
+    model = Net(lambda m, x: m.fc((x > 0).float()), fc=nn.Linear(8, 4)).to(gpu)
+    samples = torch.tensor([1.0, -1, -1, -1], device=gpu).repeat(5, 2)
+    before = condition(model, gpu)
+    totals = counted(model, (1, 8), data=samples)
+    assert (totals.macs, totals.accumulate_terms, totals.effective_accumulates) == (0, 8 * 4, 2 * 4)
+    assert condition(model, gpu) == before
+
+
+def test_a_language_model_generates_as_on_the_cpu(device):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=50, **sizes))
+    on_cpu = counted(model, prompt=5, generate=7)
+    assert counted(model.to(device), prompt=5, generate=7) == on_cpu
 
 
 def test_a_lazy_model(device):
