@@ -65,7 +65,7 @@ class Subgraphs:
         value = track.value
         self._tensors[value], self._dtypes[value.dtype] = item, item.dtype
         if value.elements == 1 and value.role < ACTIVATION and track.has_data and not item.is_complex():
-            self._recorder.looks.note_read(value.role)
+            self._recorder().looks.note_read(value.role)
             self._known[value] = [item.item()]
         return value
 

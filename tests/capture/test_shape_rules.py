@@ -309,10 +309,18 @@ def table(*entries):
     return {name: strategy for names, strategy in entries for name in names.split()}
 
 
+def experts(d, op):
+    """The kernel wants rows of a multiple of 16 bytes."""
+    rows, count, terms, columns = d.pick(1, 5), d.pick(1, 3), 8 * d.pick(1, 2), 8 * d.pick(1, 3)
+    left, right = dense((rows, terms), torch.float32), dense((count, d.slip(terms, 24), columns), torch.float32)
+    return call(op, left, right, dense((count,), torch.int32))
+
+
 STRATEGIES = dict.fromkeys(SIZE_AGNOSTIC & set(pointwise.RULES), elementwise) | table(
     ("convolution", convolution),
     ("_convolution", lambda d, op: convolution(d, op, False, False, True, True)),
     ("linear", either(letters("*i", "ji"), letters("*i", "ji", "j"))),
+    ("_grouped_mm", experts),
     ("im2col", lambda d, op: call(op, d.image(2), *(d.setting(2, 1, 1, 2) for _ in range(4)))),
     ("pad", pad),
     ("constant_pad_nd", lambda d, op: call(op, d.image(2), margins(d, d.pick(1, 2, 3)), d.slip(0, 1.5, 1e30))),

@@ -67,5 +67,7 @@ def test_a_rule_s_macs_cost_what_a_layer_s_do(hw):
     layer = nn.Linear(300, 200)
     ruled = ep.profile(layer, (4, 300), hw=hw, rules={nn.Linear: lambda call: ep.Work(macs=4 * 300 * 200)})
     plain = ep.profile(layer, (4, 300), hw=hw)
-    assert ruled.totals.latency_s == pytest.approx(plain.totals.latency_s)
+    # Where instructions are predicted, each output costs some too, and a rule does not name the kernel that writes it.
+    close = 0.03 if hw == "stm32h747" else 1e-6
+    assert ruled.totals.latency_s == pytest.approx(plain.totals.latency_s, rel=close)
     assert ruled.totals.compute_energy_j == pytest.approx(plain.totals.compute_energy_j)

@@ -224,7 +224,7 @@ class Tangled(nn.Module):
 def totals(model, *inputs, **options):
     report = ep.profile(model, *inputs, **options)
     assert not report.uncounted
-    return report.to_dict()["totals"]
+    return {name: figure for name, figure in report.to_dict()["totals"].items() if figure is not None}
 
 
 @pytest.mark.parametrize("build", [cnnlight, Tangled, lambda: Tangled().requires_grad_(False).double()])

@@ -1,6 +1,7 @@
 """A training step against a real one: PyTorch's FlopCounterMode for MACs, and its hooks for what is kept."""
 
 import copy
+import gc
 import json
 import weakref
 from math import prod
@@ -40,6 +41,7 @@ def real_step(model, data, mend=False):
     with sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), counter:
         with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
             output = model(data)
+        gc.collect()  # the counter's hooks tie dead nodes in cycles
         kept = {one.untyped_storage().data_ptr(): one.untyped_storage().nbytes() for one in saved}
         outputs = [one for one in (output if isinstance(output, tuple) else [output]) if torch.is_tensor(one)]
         sum(one.sum() for one in outputs).backward()

@@ -23,7 +23,7 @@ def _int4(builder: Builder, out: Results, data: Value, codes: Value, group: int,
     return _product(builder, out[0], data, codes, "int4", None, *scales, *named.values())
 
 
-def _dynamic_int4(builder: Builder, out: Results, data: Value, packed: Value, block: int, *_: Any) -> Value:
+def _dynamic_int4(builder: Builder, out: Results, data: Value, packed: Value, block: int, *_: Any, **__: Any) -> Value:
     """It quantises its input to int8. Each block's scale is packed among the codes."""
     shape = (out[0].shape[-1], data.shape[-1])
     scales = derived((shape[0], shape[1] // max(block, 1)), "float32", "scales", [packed])
