@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from importlib.machinery import SourceFileLoader
 from io import StringIO
 from itertools import count
@@ -22,6 +22,7 @@ from energy_profiler.readers.opened import OpenedModule
 _serial = count()
 # Top-level module name -> the folder of the user's file that imported it.
 _siblings: dict[str, Path] = {}
+_stamps: dict[str, object] = {}  # of the files of those modules and their submodules, when they were imported
 
 
 def split_source(spec: str) -> tuple[Path, str] | None:
@@ -107,7 +108,7 @@ def running(path: Path, folders: Sequence[Path] = ()) -> Iterator[None]:
 
     process.share()
     folder = folders[0] if folders else path.resolve().parent
-    _forget_siblings_outside(folder)
+    _forget_stale_siblings(folder)
     saved_path, saved_argv, imported = sys.path[:], sys.argv, set(sys.modules)
     sys.path[:0] = map(str, folders or [folder])
     sys.argv = [str(path)]
@@ -133,6 +134,7 @@ def running(path: Path, folders: Sequence[Path] = ()) -> Iterator[None]:
         for name in sys.modules.keys() - imported:
             if "." not in name and _lives_in(name, folder):
                 _siblings[name] = folder
+        _stamps.update({name: _stamp(name) for name in _sibling_modules() if name not in _stamps})
         sys.path[:], sys.argv = saved_path, saved_argv
 
 
@@ -142,13 +144,27 @@ def _lives_in(name: str, folder: Path) -> bool:
     return any(place and Path(place).parent == folder and Path(place).stem == name for place in places)
 
 
-def _forget_siblings_outside(folder: Path) -> None:
-    """Another project's ``layers.py`` must not stand in for this one's."""
-    stale = {name for name, home in _siblings.items() if home != folder}
-    for name in [name for name in sys.modules if name.partition(".")[0] in stale]:
-        del sys.modules[name]
-    for name in stale:
-        del _siblings[name]
+def _sibling_modules() -> list[str]:
+    return [name for name in sys.modules if name.partition(".")[0] in _siblings] if _siblings else []
+
+
+def _stamp(name: str) -> object:
+    with suppress(AttributeError, KeyError, OSError, TypeError):  # a namespace package has no file
+        status = Path(sys.modules[name].__file__).stat()  # type: ignore[arg-type]
+        return status.st_mtime_ns, status.st_ctime_ns, status.st_size
+    return None
+
+
+def _forget_stale_siblings(folder: Path) -> None:
+    """Neither another project's ``layers.py``, nor this one's from before an edit, may stand in for it.
+
+    All go together, since each may hold what it imported from another.
+    """
+    if any(home != folder for home in _siblings.values()) or any(_stamp(n) != was for n, was in _stamps.items()):
+        for name in _sibling_modules():
+            del sys.modules[name]
+        _siblings.clear()
+        _stamps.clear()
 
 
 def _place(error: BaseException, path: Path) -> str:

@@ -88,6 +88,21 @@ def test_projects_with_the_same_file_names_stay_apart(tmp_path):
         assert open_model(f"{folder}/net.py:net").module.weight.shape == (width, width)
 
 
+@pytest.mark.parametrize("edited", ["settings.py", "parts/sizes.py"])
+def test_an_edit_to_a_file_beside_the_model_is_seen(tmp_path, edited):
+    """A notebook or a Dask worker outlives the edit."""
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "sizes.py").write_text("SIZE = 4")
+    (tmp_path / "settings.py").write_text("from parts.sizes import SIZE")
+    (tmp_path / "net.py").write_text("import torch, settings\nnet = torch.nn.Linear(3, settings.SIZE)")
+    assert open_model(f"{tmp_path}/net.py:net").module.out_features == 4
+    unedited = sys.modules["settings"]
+    open_model(f"{tmp_path}/net.py:net")
+    assert sys.modules["settings"] is unedited  # one that registers an operator cannot run twice
+    (tmp_path / edited).write_text("SIZE = 1000")
+    assert open_model(f"{tmp_path}/net.py:net").module.out_features == 1000
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "latin-1"])
 def test_source_as_windows_saves_it(source, encoding):
     cookie = "# coding: latin-1\n" if encoding == "latin-1" else ""
