@@ -1,5 +1,6 @@
 """The errors that users see. Only a ProfileError is about their input; any other exception is a bug of ours."""
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 
@@ -23,7 +24,9 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.errno:  # a full disk, say
         return first_line(error)
     if isinstance(error, ModuleNotFoundError) and error.name and not error.name.startswith(_PACKAGE.name):
-        return f"this needs {error.name}, which is not installed; run pip install . in the energy-profiler folder"
+        hook = "use the hook with the id energy-profile" if os.environ.get("PRE_COMMIT") else None
+        remedy = hook or "run pip install . in the energy-profiler folder"
+        return f"this needs {error.name}, which is not installed; {remedy}"
     from traceback import walk_tb
 
     frames = [(Path(frame.f_code.co_filename), line) for frame, line in walk_tb(error.__traceback__)]

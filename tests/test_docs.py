@@ -134,8 +134,9 @@ def test_the_walk_throughs_models_are_what_they_are_said_to_be(examples):
         assert (totals.macs, getattr(totals, kind)) == (ends, steps * middle)
 
 
-def test_help_is_one_screen(capfd):
-    run(["--help"])
+@pytest.mark.parametrize("command", ["", "compare", "check", "sweep", "calibrate", "hardware", "paper"])
+def test_help_is_one_screen(capfd, command):
+    run([*command.split(), "--help"])
     lines = capfd.readouterr().out.splitlines()
     assert len(lines) <= 50
     assert max(map(len, lines)) <= 80

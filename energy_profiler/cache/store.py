@@ -9,12 +9,12 @@ from pathlib import Path
 
 VARIABLE = "ENERGY_PROFILER_CACHE"
 MOST_BYTES = 2**27
-_OFF = ("off", "0", "no", "false")
+_OFF, _ON = ("off", "0", "no", "false", "none"), ("on", "1", "yes", "true", "")
 _OURS = re.compile(r"[0-9a-f]{64}\.(entry|[0-9a-f]{16}\.draft)")  # nothing else in the folder is ever deleted
 
 
 def folder() -> Path | None:
-    if chosen := os.environ.get(VARIABLE):
+    if (chosen := os.environ.get(VARIABLE, "")).lower() not in _ON:
         return None if chosen.lower() in _OFF else Path(chosen).expanduser()
     variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
     if not (base := Path(os.environ.get(variable, ""))).is_absolute():

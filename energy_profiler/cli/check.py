@@ -11,8 +11,9 @@ from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import ModelOptions, OutputOptions
 from energy_profiler.cli.streams import progress, say, say_each, stdout_to_stderr
 from energy_profiler.errors import ProfileError
-from energy_profiler.report.metrics import LIMITED
 from energy_profiler.spec import parse_spec
+
+_BUDGET = "Budget"
 
 
 class BudgetOptions(Struct, frozen=True):
@@ -21,44 +22,47 @@ class BudgetOptions(Struct, frozen=True):
         Option(
             "--max",
             metavar="METRIC=LIMIT",
-            help=f"A limit on any of {', '.join(LIMITED)}: "
-            "absolute (150uJ) or against the baseline (+5%). On battery_life and tokens_per_s it is a minimum. "
-            "Repeat it for several.",
+            group=_BUDGET,
+            help="energy=150uJ, or energy=+5% on the baseline. Also latency, ram, flash, size, macs and more. "
+            "On battery_life and tokens_per_s it is a minimum.",
         ),
     ] = None
-    fit: Annotated[bool, Option("--fit", help="The model must fit the board's flash and RAM.")] = False
-    baseline: Annotated[Path | None, Option("--baseline", metavar="FILE", help="A JSON report to compare with.")] = None
+    fit: Annotated[bool, Option("--fit", group=_BUDGET, help="The model must fit the board's flash and RAM.")] = False
+    baseline: Annotated[
+        Path | None, Option("--baseline", metavar="FILE", group=_BUDGET, help="A JSON report to compare with.")
+    ] = None
     accept: Annotated[
         list[str] | None,
-        Option("--accept", metavar="NAME", help="Pass despite the doubt with this code, or this uncounted operator."),
+        Option("--accept", metavar="NAME", group=_BUDGET, help="Pass despite this doubt or uncounted operator."),
     ] = None
 
 
 def check(
-    options: ModelOptions,
     budget: BudgetOptions,
+    options: ModelOptions,
     output: OutputOptions,
     models: Annotated[list[str] | None, Argument("MODEL")] = None,
     config: Annotated[
-        Path | None, Option("--config", metavar="FILE", help="The budgets.  [default: the nearest pyproject.toml]")
+        Path | None, Option("--config", metavar="FILE", group=_BUDGET, help="The budgets. [the nearest pyproject.toml]")
     ] = None,
-    update: Annotated[bool, Option("--update", help="Write the baselines first.")] = False,
-    init: Annotated[bool, Option("--init", help="Write a first config and baselines for the models here.")] = False,
+    update: Annotated[bool, Option("--update", group=_BUDGET, help="Write the baselines first.")] = False,
+    init: Annotated[
+        bool, Option("--init", group=_BUDGET, help="Write a first config and baselines for the models here.")
+    ] = False,
     summary: Annotated[
         Path | None, Option("--summary", metavar="FILE", help="Also append Markdown to FILE, as for a job summary.")
     ] = None,
 ) -> None:
     """Fail when a model is over its budget.
-
     The exit status is 0 within budget, 1 over it, and 2 when that cannot be told.
     Without options, it checks all that [tool.energy-profile] lists.
 
     \b
     Examples:
-      energy-profile check model.pt --input 1x3x112x112 --max energy=150uJ --max size=512KiB
-      energy-profile check model.pt --input 1x3x112x112 --baseline main.json --max energy=+5%
+      energy-profile check model.pt --input 1x3x112x112 --max energy=150uJ
+      energy-profile check model.onnx --baseline main.json --max energy=+5%
       energy-profile check --init
-      energy-profile check -o results.xml
+      energy-profile check --format junit -o results.xml
     """
     from energy_profiler.jobs.check import run, select
     from energy_profiler.jobs.check.config import Job

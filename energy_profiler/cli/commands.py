@@ -66,16 +66,12 @@ def compare(
     verify: Verify = False,
 ) -> None:
     """Set models side by side, with the saving against the first.
-
-    A MODEL may be a glob. It may be a saved JSON report; the layers that changed most are then shown.
-    Otherwise, layers are listed when --depth or --top asks for them. Give --arch once, or once for each
-    file of weights. --input SHAPE@MODEL is for that model alone.
+    A MODEL may be a glob or a saved JSON report. --input SHAPE@MODEL is for that model alone.
 
     \b
     Examples:
       energy-profile compare zoo:cnnlight zoo:addlight --hw 45nm --hw cc1010
       energy-profile compare model.pt --what-if adder --dtype int8
-      energy-profile compare main.json new.pt
       energy-profile compare old.pt new.pt --columns mul,add,size -o table.tex
     """
     # The architectures and inputs are shared out among the models.

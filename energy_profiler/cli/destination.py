@@ -101,7 +101,7 @@ class Destination:
     def _check(self, name: str, sources: list[str]) -> None:
         path = Path(name)
         if path.is_dir() or name.endswith(("/", os.sep)):
-            raise ProfileError(f"the output {name!r} is a folder; give -o a file name")
+            raise ProfileError(f"the output {name!r} is a folder; give a file name")
         self._is_stream = name.startswith(_STREAM_PREFIXES) or (path.exists() and not path.is_file())
         # Resolved now, since a model's code may change the working directory.
         self._path = path.absolute() if self._is_stream else Path(os.path.realpath(path))
@@ -112,11 +112,11 @@ class Destination:
                 raise
         else:
             if any(_names_file(source, existing) for source in sources):
-                raise ProfileError(f"the output {name!r} is one of the inputs; give -o another name")
+                raise ProfileError(f"the output {name!r} is one of the inputs; give another name")
             if name.lower().endswith(_MODEL_PARTS) and any(_is_beside(path, source) for source in sources):
-                raise ProfileError(f"the output {name!r} may be part of the model; give -o another name")
+                raise ProfileError(f"the output {name!r} may be part of the model; give another name")
             if not os.access(path, os.W_OK):
-                raise ProfileError(f"the output {name!r} is read-only; make it writable or give -o another name")
+                raise ProfileError(f"the output {name!r} is read-only; make it writable or give another name")
         if not self._is_stream:
             with _draft(self._path) as draft:  # tempfile would try name after name in a Windows folder that refuses it
                 draft.touch()
@@ -127,7 +127,7 @@ class Destination:
             yield
         except OSError as error:
             cause = "its folder does not exist" if isinstance(error, FileNotFoundError) else error.strerror
-            raise ProfileError(f"cannot write to {self._label}: {cause}; give -o another path") from error
+            raise ProfileError(f"cannot write to {self._label}: {cause}; give another path") from error
 
 
 @contextmanager

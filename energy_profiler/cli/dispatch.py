@@ -68,8 +68,9 @@ def _refuse_near_miss(word: str) -> None:
     if word.isalpha():
         from difflib import get_close_matches
 
-        if close := get_close_matches(word.lower(), _COMMANDS, 1, 0.75):
-            raise ProfileError(f"there is no file or command {word!r}; did you mean {_PROGRAM} {close[0]}?")
+        meant = {name: name for name in _COMMANDS} | {"profile": "MODEL", "help": "--help", "version": "--version"}
+        if close := get_close_matches(word.lower(), meant, 1, 0.75):
+            raise ProfileError(f"there is no file or command {word!r}; did you mean {_PROGRAM} {meant[close[0]]}?")
 
 
 def _command_list() -> str:

@@ -4,7 +4,7 @@ import inspect
 import textwrap
 from collections.abc import Iterator
 
-from energy_profiler.cli.command import Command, Option
+from energy_profiler.cli.command import HELP, Command, Option
 from energy_profiler.render.screen import of_stdout
 
 _AS_WRITTEN = "\b\n"  # opens a paragraph whose line breaks are kept
@@ -15,6 +15,7 @@ def help_text(name: str, command: Command, epilog: str = "") -> str:
     groups: dict[str, list[Option]] = {}
     for option in (*(each.option for each in command.parameters if each is not command.argument), *command.others):
         groups.setdefault(option.group, []).append(option)
+    groups[HELP.group] = groups.pop(HELP.group)  # what has no topic comes last
     indent = max(len(_term(option)) for options in groups.values() for option in options) + 2
     blocks = [
         f"Usage: {name} [OPTIONS] {_argument(command)}",

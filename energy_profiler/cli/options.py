@@ -8,7 +8,6 @@ from msgspec import Struct
 from energy_profiler.cli.command import Option
 from energy_profiler.errors import ProfileError
 from energy_profiler.render.formats import FORMATS
-from energy_profiler.render.views.table_layout import COLUMNS
 from energy_profiler.report import Report
 from energy_profiler.report.link import read_link, with_sending
 from energy_profiler.spec import BATTERY, OPTIONS, TARGET, is_set
@@ -53,7 +52,7 @@ class EachModelOptions(ModelOptions):
 class TableOptions(Struct, frozen=True):
     columns: Annotated[
         list[str] | None,
-        Option("--columns", metavar="A,B,...", group=_TABLE, help=f"Any of {', '.join(COLUMNS)}."),
+        Option("--columns", metavar="A,B,...", group=_TABLE, help="Such as mul,add,ops,sops,bops,size,compute_energy."),
     ] = None
     labels: Annotated[
         list[str] | None, Option("--label", metavar="TEXT", group=_TABLE, help="One for each row, in order.")
@@ -76,7 +75,7 @@ class OutputOptions(Struct, frozen=True):
         Option(
             "--format",
             metavar="FORMAT",
-            help=f"{', '.join(FORMATS)} (check only).",
+            help=f"{', '.join(name for name in FORMATS if name != 'junit')}.",
         ),
     ] = None
     file: Annotated[

@@ -10,7 +10,7 @@ from energy_profiler.cli.destination import Destination
 from energy_profiler.cli.options import ModelOptions, OutputOptions
 from energy_profiler.cli.streams import say, say_each, stdout_to_stderr
 from energy_profiler.errors import ProfileError
-from energy_profiler.spec import parse_spec
+from energy_profiler.spec import TARGET, parse_spec
 
 
 def sweep(
@@ -19,26 +19,23 @@ def sweep(
     output: OutputOptions,
     accuracy: Annotated[
         str | None,
-        Option("--accuracy", metavar="FILE.csv", help="Columns model and accuracy, and optionally input and what_if."),
+        Option("--accuracy", metavar="FILE.csv", help="Columns model, accuracy, and maybe input and what_if."),
     ] = None,
     limits: Annotated[
         list[str] | None,
         Option(
             "--max",
             metavar="METRIC=LIMIT",
-            help="Find the largest variants within latency=20ms, ram=256KiB or any limit of check. "
-            "One model with no variants listed is tried at several widths, input sizes and bits.",
+            group=TARGET,
+            help="Find the largest variants within latency=20ms, ram=256KiB, ... "
+            "One model alone is tried at several widths, input sizes and bits.",
         ),
     ] = None,
     rank: Annotated[
-        str | None,
-        Option(
-            "--rank", metavar="METRIC", help="The cost to rank on, such as compute_energy or bops.  [default: energy]"
-        ),
+        str | None, Option("--rank", metavar="METRIC", help="The cost to rank on, such as latency or bops. [energy]")
     ] = None,
     workers: Annotated[
-        int | None,
-        Option("--workers", metavar="N", min=0, help="Worker processes; 0 uses none.  [default: one a core]"),
+        int | None, Option("--workers", metavar="N", min=0, help="Worker processes; 0 uses none. [one a core]")
     ] = None,
     scheduler: Annotated[
         str | None, Option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
@@ -53,10 +50,9 @@ def sweep(
     \b
     Examples:
       energy-profile sweep "zoo:*" --what-if separable --hw 45nm --hw rpi4
-      energy-profile sweep "torchvision:mobilenet*" --input 1x3x96x96 --input 1x3x224x224
+      energy-profile sweep "runs/*.pt" --input 1x3x96x96 --input 1x3x224x224
       energy-profile sweep kws.tflite --hw stm32l4r5 --max latency=20ms
       energy-profile sweep "runs/*.onnx" --accuracy top1.csv -o sweep.html
-      energy-profile sweep models.txt --scheduler tcp://HOST:8786 -o sweep.csv
     """
     from energy_profiler.jobs.sweep.candidates import candidates
     from energy_profiler.jobs.sweep.local import cores

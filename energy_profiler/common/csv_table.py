@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from itertools import chain, repeat
 from pathlib import Path
@@ -89,6 +90,7 @@ def table_text(path: Path) -> str:
         raise ProfileError(f"{path} is larger than the limit of 8 MiB; check that this is the right file")
     from bs4.dammit import UnicodeDammit  # slow to load, and most commands read no CSV
 
+    logging.getLogger("bs4.dammit").disabled = True  # a file that is no text is refused in our own line
     # As a browser does: a byte order mark decides, then UTF-8 if it is valid, then Windows' Western code page.
     return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 

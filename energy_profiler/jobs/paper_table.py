@@ -39,7 +39,7 @@ class PaperTable:
                 "the accuracy names none of the rows; give each its label, or its model and what_if, "
                 f"as in {rows[0].label!r} or {models[0].model!r}"
             )
-        cautions = list(dict.fromkeys(line for report in reports for line in headline.cautions(report)))
+        cautions = headline.cautions(reports)
         if "accuracy" in self.columns and (unmatched := [row.label for row in rows if row.accuracy is None]):
             cautions.append(f"no accuracy was given for {', '.join(unmatched)}")
         return table_layout.subject(rows, self.columns, self.caption, self.accuracies.in_percent), cautions

@@ -1,9 +1,10 @@
 """Build a library's architecture quickly, quietly and without its weights."""
 
+import logging
 import threading
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -20,11 +21,23 @@ from energy_profiler.readers.deferred import dynamo_deferred
 _EXTRAS = {"torchvision": "torchvision", "timm": "timm", "transformers": "hf", "gguf": "gguf"}
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """A library's deprecations, whether warned of or logged, are not the user's to mend."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
 def import_extra(package: str, extra: str = "") -> ModuleType:
     """Import one of the optional model libraries."""
     try:
         defers = process.is_ours and package in ("torchvision", "timm")
-        with warnings.catch_warnings(action="ignore"), dynamo_deferred() if defers else nullcontext():
+        with _quietly(), dynamo_deferred() if defers else nullcontext():
             return import_module(package)
     except Exception as error:  # a build for another torch raises more than ImportError
         name = package.partition(".")[0]
@@ -42,7 +55,7 @@ def build_without_weights(spec: str, construct: Callable[[], nn.Module]) -> nn.M
     hollow = _HollowParameters()
     try:
         with (
-            warnings.catch_warnings(action="ignore"),
+            _quietly(),
             torch.random.fork_rng(devices=[]),
             register_module_parameter_registration_hook(hollow.empty_out),
             hollow,

@@ -83,8 +83,7 @@ def _document(
 
 def cautions(reports: Sequence[Report]) -> list[str]:
     """What a reader must not miss, one line each, to go with a format that has no headline."""
-    lines = [line for report in reports for line in headline.cautions(report)]
-    return [*dict.fromkeys(lines), *compare_layout.input_cautions(reports), *verify_layout.cautions(reports)]
+    return [*headline.cautions(reports), *compare_layout.input_cautions(reports), *verify_layout.cautions(reports)]
 
 
 def notebook_html(report: Report) -> str:

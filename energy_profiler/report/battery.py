@@ -69,7 +69,10 @@ def _battery(report: Report, capacity: str, rate: str, sleep: str | None) -> tup
     sleep_w = report.sleep_power_w if given_w is None else given_w
     energy, latency = report.totals.energy_j, report.totals.latency_s
     if energy is None:
-        raise Unanswerable(f"the target ({report.hardware}) gives no energy; add active_mw under its [power]")
+        raise Unanswerable(
+            f"the target ({report.hardware}) gives no energy; put your board's active_mw under [power] in a profile of "
+            'your own, which can start from a shipped one with like = "ID"'
+        )
     if sleep_w is None:
         raise Unanswerable(
             f"the target ({report.hardware}) gives no sleep power; give the device's with --sleep, as in --sleep 10uW"

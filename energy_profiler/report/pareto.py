@@ -32,6 +32,9 @@ REQUEST: dict[str, type] = {field.name: int if field.type is int else float for 
 # The columns that a language model's request, a battery and limits add.
 ANSWERS: dict[str, type] = {**REQUEST, "battery_life_s": float, **STANDING, "largest": bool}
 
+# At the same widths, mean bits still differ between two sizes, by the share of the layers that stay wide.
+_SAME_BITS = 0.75
+
 # One model, at one input, with one what-if, on one target. It has the COLUMNS, and may have more for a layout.
 Row = dict[str, Any]
 
@@ -97,14 +100,18 @@ def mark_largest(rows: Sequence[Row]) -> None:
 
     def size(row: Row) -> tuple[float, ...]:
         terms = sum(row[kind] for kind in PRODUCTS)
-        return row["params"], terms, round(row["bops"] / max(terms, 1)), row["standing"] == "meets"
+        return row["params"], terms, row["standing"] == "meets", round(row["bops"] / max(terms, 1))
+
+    def beats(other: tuple[float, ...], own: tuple[float, ...]) -> bool:
+        slack = 1 if other[:2] == own[:2] else _SAME_BITS
+        return other != own and all(map(ge, other, (*own[:3], own[3] * slack)))
 
     for row in rows:
         row["largest"] = False
     for contest in contests(rows):
         passing = [(row, size(row)) for row in contest.rows if is_shortlisted(row)]
         for row, own in passing:
-            row["largest"] = not any(other != own and all(map(ge, other, own)) for _, other in passing)
+            row["largest"] = not any(beats(other, own) for _, other in passing)
 
 
 def mark_fronts(rows: Sequence[Row]) -> None:

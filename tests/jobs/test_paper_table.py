@@ -215,8 +215,8 @@ def test_a_value_may_be_said_twice(cli):
     assert cli("hardware", "--format", "md", "--format", "md")[0] == 0
 
 
-def test_max_lists_every_metric(cli):
-    assert set(METRICS) <= {word.strip(",:") for word in cli("check", "--help")[1].split()}
+def test_an_unknown_metric_is_answered_with_all_of_them(cli):
+    assert set(METRICS) <= {word.strip(",:") for word in cli("check", "zoo:cnnlight", "--max", "cost=1")[2].split()}
 
 
 def test_a_sweep_ranks_on_compute_energy(cli):

@@ -151,7 +151,7 @@ def test_dask_by_address_or_client_until_the_cluster_closes(cli, cluster):
         assert list(ep.sweep(linears(1), (1, 8), executor=client).macs) == [8]
 
 
-def test_a_killed_dask_scheduler_loses_nothing(capfd):
+def test_a_killed_dask_scheduler_loses_nothing(capfd, caplog):
     pytest.importorskip("distributed")
     code = f"""import distributed, time
 cluster = distributed.LocalCluster(n_workers=0, **{LOOPBACK}, scheduler_kwargs={NO_DASHBOARD})
@@ -167,6 +167,7 @@ time.sleep(60)"""
         address, start = scheduler.stdout.readline().strip(), time.monotonic()
         assert list(ep.sweep(killing_midway(), (1, 8), executor=address).macs) == [8, 16, 24]
         assert time.monotonic() - start < 30
+    assert "has no workers yet" in caplog.text and "on this machine" in caplog.text
     assert "Traceback" not in capfd.readouterr().err
 
 

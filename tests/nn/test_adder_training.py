@@ -344,7 +344,7 @@ def test_real_tensors_cost_the_same_as_shapes(build):
     model.register_forward_hook(lambda module, inputs, output: output.tolist() and None)
     report = ep.profile(model, shape)
     assert [doubt.code for doubt in report.doubts] == ["left-pytorch"]
-    assert report.to_dict()["totals"] == expected
+    assert totals(model, shape) == expected
 
 
 def test_saved_twin_and_blocks_open(tmp_path):

@@ -178,6 +178,22 @@ def test_a_sweep_finds_the_largest_variants():
     assert list(listed[listed.largest].what_if) == ["width=0.5"]
 
 
+def test_a_larger_model_at_the_same_widths_is_the_only_largest():
+    """The first layer stays in float32, and is more of the smaller model, whose mean bits are therefore higher."""
+    models = {f"w{n}": nn.Sequential(nn.Linear(2, n), nn.Linear(n, n)) for n in (256, 512)}
+    frame = ep.sweep(models, (1, 2), bits="1=w8a8", max="bops=20M")
+    assert list(frame[frame.largest].model) == ["w512"]
+
+
+def test_a_sweep_on_many_targets_gives_one_row_for_each(tmp_path):
+    boards = ["stm32u575", "stm32h747", "stm32l4r5", "cc1010", "esp32"]
+    limits = ["--max", "latency=100ms", "--max", "energy=1J"]
+    out = run(tmp_path, "sweep", "zoo:cnnlight", *(f"--hw={board}" for board in boards), *limits).stdout
+    assert "3 of 5 targets run a variant" in out
+    assert [sum(line.startswith(board) for line in out.splitlines()) for board in boards] == [1, 1, 1, 0, 0]
+    assert "- esp32: it gives no energy" in out and "- cc1010" in out
+
+
 def test_a_failed_check_prints_a_sweep_that_runs(tmp_path):
     file = TFLiteFile()
     x = file.conv(file.input(1, 16, 16, 3), file.weight(16, 3, 3, 3), file.weight(16), (1, 16, 16, 16))

@@ -26,6 +26,8 @@ class ExecutorWorkers:
             raise ProfileError("cannot use that executor; give an Executor, a Dask Client or a scheduler's address")
         self._client, self._has_refused = getattr(self._executor, "_client", None), False
         threads = sum(self._client.nthreads().values()) if self._client and not self.is_broken() else 0
+        if self._client and not (threads or self.is_broken()):
+            logging.getLogger(__name__).warning("The Dask cluster has no workers yet; waiting for one.")
         self.room = 2 * (size or getattr(self._executor, "_max_workers", max(threads, _UNKNOWN_WORKERS)))
 
     def is_broken(self) -> bool:

@@ -1,5 +1,6 @@
 """Hands tasks to workers, here or elsewhere, and gives each one's rows exactly once."""
 
+import logging
 from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError, Future
 from itertools import chain
@@ -40,4 +41,5 @@ def schedule(tasks: Iterator[Task], workers: LocalWorkers | ExecutorWorkers) -> 
                 retried = None
     finally:
         workers.close(flying)
+    logging.getLogger(__name__).warning("The workers were lost, so the sweep goes on with new ones on this machine.")
     yield from schedule(chain(lost, flying.values(), tasks), LocalWorkers(default_workers()))

@@ -22,7 +22,7 @@ from energy_profiler.report import Estimate, Report, fit, shortlist
 from energy_profiler.report.metrics import LIFE, LIMITED, SPEED
 
 # With more targets than this, a report for each would bury the comparison.
-_MOST_FULL_REPORTS = 3
+MOST_FULL_REPORTS = 3
 _CLASSES = {
     "microcontroller": "Microcontrollers",
     "npu": "NPUs",
@@ -42,7 +42,7 @@ _REQUEST_CROWNS = {
 
 
 def suits(reports: Sequence[Report]) -> bool:
-    return len(reports) > (1 if reports[0].standing else _MOST_FULL_REPORTS)
+    return len(reports) > (1 if reports[0].standing else MOST_FULL_REPORTS)
 
 
 def layout(reports: Sequence[Report], charts: Sequence[Chart] = ()) -> Document:

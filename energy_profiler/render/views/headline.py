@@ -1,6 +1,6 @@
 """The statements about a report that every layout makes in the same words."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from energy_profiler.common import units
@@ -158,6 +158,8 @@ def fit_facts(report: Report) -> list[Fact]:
 def _need(report: Report, need: int, limit: int | None, memory: str) -> str:
     if limit is None:
         return f"{units.byte_size(need)} {memory}"
+    if need and not limit:
+        return f"{units.byte_size(need)} {memory}, with none left for it"
     if need > limit and units.byte_size(need) == units.byte_size(limit):
         return f"{units.count(need)} B {memory}, over the {units.count(limit)} B limit"
     return f"{units.byte_size(need)} {memory}, {limit_text(report, need, limit)}"
@@ -246,8 +248,18 @@ def other_sizes(report: Report, title: str = "At other sizes") -> Document:
     return [Table([Column(title, shorten_to=24), *(Column(name, numeric=True) for name in titles)], rows)]
 
 
-def cautions(report: Report) -> list[str]:
-    """What a reader must not miss, for formats with no headline."""
+def cautions(reports: Sequence[Report]) -> list[str]:
+    """What a reader must not miss, for formats with no headline. Models that share a caution share its line."""
+    found, holders = [], defaultdict[tuple[str, str], dict[str, None]](dict)
+    for report in reports:
+        found += _troubles(report)
+        for text in report.cautions:
+            holders[report.hardware, text][report.model] = None
+    shared = (f"{', '.join(models)} on {hardware}: {text}" for (hardware, text), models in holders.items())
+    return [*dict.fromkeys(found), *shared]
+
+
+def _troubles(report: Report) -> list[str]:
     found = [f"{report.model}: {doubt_text(doubt)}" for doubt in report.doubts]
     if report.uncounted:
         found.append(f"{report.model} has uncounted operators: {uncounted_text(report)}")
@@ -258,4 +270,4 @@ def cautions(report: Report) -> list[str]:
         found.append(f"{report.model} does not fit {report.hardware}: {memory_text(report)}")
     elif report.tight:
         found.append(f"{report.model} is tight on {report.hardware}: {fit.tight_text(report)}")
-    return found + [f"{report.model} on {report.hardware}: {text}" for text in report.cautions]
+    return found
