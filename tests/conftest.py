@@ -4,6 +4,7 @@ from functools import wraps
 import pytest
 
 from energy_profiler import passes
+from energy_profiler.cli.dispatch import run
 from energy_profiler.cost import price
 from energy_profiler.ir import validate as validation
 from energy_profiler.passes import what_if
@@ -43,3 +44,9 @@ def validate_around_each_pass():
         for name, change in what_if._CHANGES.items():
             patch.setitem(what_if._CHANGES, name, validating(change))
         yield
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs the command in this process, and gives its exit status, stdout and stderr."""
+    return lambda *args: (run(args), *capfd.readouterr())

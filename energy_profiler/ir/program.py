@@ -48,7 +48,6 @@ class Operator(Struct, frozen=True, gc=False):
     padding: str = ""  # "SAME" or "VALID"
     activation: str = "NONE"  # the fused one, such as "RELU6"
     axis: int = 0  # of CONCATENATION, PACK, UNPACK and GATHER
-    is_time_major: bool = False  # of a recurrent layer
     variable: str = ""  # the name that VAR_HANDLE looks up
     calls: tuple[int, ...] = ()  # the subgraphs of CALL_ONCE, IF and WHILE
     repeats: int = 1  # how many times it runs, in a design with a loop

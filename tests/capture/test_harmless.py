@@ -205,10 +205,16 @@ def test_a_call_leaves_nothing_for_the_collector():
     """A reference cycle would keep the whole graph, and the model's tensors with it, until the next collection."""
     model, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True)), torch.ones(1, 3, 8, 8)
     counted(model, x)
-    gc.collect()
+    while gc.collect():  # what other tests left may take several rounds, if it has finalisers
+        pass
     gc.disable()
     try:
         counted(model, x)
-        assert gc.collect() == 0
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()
+        kinds = set(map(type, gc.garbage))  # another thread's may be among them
+        assert [kind for kind in kinds if kind.__module__.startswith("energy_profiler") or kind is torch.Tensor] == []
     finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
         gc.enable()

@@ -12,8 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from energy_profiler.cli.dispatch import run
-
 COMMAND = [sys.executable, "-m", "energy_profiler"]
 NET = """
 import torch
@@ -27,11 +25,6 @@ WIDE = ["net.py:wide", "--input", "1x8"]
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("net.py").write_text(NET)
-
-
-@pytest.fixture
-def cli(capfd):
-    return lambda *args: (run(args), *capfd.readouterr())
 
 
 def test_no_arguments_is_help(cli):

@@ -11,7 +11,6 @@ from folders import ROOT
 from msgspec.structs import replace
 
 import energy_profiler as ep
-from energy_profiler.cli.dispatch import run
 from energy_profiler.common.units import in_one_unit
 from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.render.views.table_layout import COLUMNS
@@ -33,11 +32,6 @@ AWKWARD = ["[1] a_b & 5%", r"\input{x} $y$ #2", "<b>x</b> | *z*", "=1+1", "(ours
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("net.py").write_text(NET)
-
-
-@pytest.fixture
-def cli(capfd):
-    return lambda *args: (run(args), *capfd.readouterr())
 
 
 @pytest.fixture

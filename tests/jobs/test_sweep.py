@@ -49,8 +49,8 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cli(capfd):
-    return lambda *args: (run(["sweep", *args]), *capfd.readouterr())
+def cli(cli):
+    return lambda *args: cli("sweep", *args)
 
 
 def linears(*widths):

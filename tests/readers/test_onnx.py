@@ -84,11 +84,16 @@ def test_free_and_other_sizes(profile):
         profile(classifier(pooled=False), "1x3x16x16")
 
 
+def test_same_padding_rounds_up(profile):
+    """ONNX's specification says so. The reference runtime of onnx 1.17 does otherwise."""
+    nodes = [node("Conv", "x,w", "y", strides=[2, 2], auto_pad="SAME_UPPER")]
+    assert profile(model_of(nodes, (3, 4, 7, 9), {"w": ones(6, 4, 3, 3)})).layers[-1].output_shape == (3, 6, 4, 5)
+
+
 @pytest.mark.parametrize(
     ("op", "arguments", "attributes"),
     [
         ("Conv", [ones(6, 2, 3, 2)], {"group": 2, "strides": [2, 3], "dilations": [2, 1], "pads": [1, 0, 2, 1]}),
-        ("Conv", [ones(6, 4, 3, 3)], {"strides": [2, 2], "auto_pad": "SAME_UPPER"}),
         ("ConvTranspose", [ones(4, 2, 3, 3)], {"strides": [2, 2], "output_padding": [1, 0], "pads": [1, 1, 1, 1]}),
         ("MaxPool", [], {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}),
         ("Slice", [[-1, 1], [-99, 99], [2, 3], [-2, 3]], {}),

@@ -23,6 +23,8 @@ _ARITIES |= dict.fromkeys(
 )
 _ARITIES |= dict.fromkeys(("bitwise_not", "signbit", "literal"), 1)
 
+_Sum = list[tuple[Value | None, float]]  # of multiples of values, where None stands for 1
+
 
 def arguments(node: Node) -> list[Value | float] | None:
     """Those of an elementwise function that we know, in their order, if the node has them all."""
@@ -69,6 +71,7 @@ class Definitions:
         self._nodes = graph.nodes
         self._equals: dict[Value, Value] = {}
         self._depths: dict[Value, int] = {}
+        self._sums: dict[Value, _Sum | None] = {}
         self._by_recipe: dict[Any, Value] = {}
         self._zeros: set[Value] = set()  # such as soft - soft.detach()
         self.hard_parts: dict[Value, Value] = {}  # of the estimators that ``equal`` has met
@@ -124,15 +127,17 @@ class Definitions:
             value = self.hard_parts.get(value, node.inputs[0])
         return value
 
-    def _linear(self, value: Value) -> list[tuple[Value | None, float]] | None:
-        """The value as a sum of multiples of others, where None stands for 1."""
+    def _linear(self, value: Value) -> _Sum | None:
+        if value not in self._sums:  # each sum of a residual stream is asked about by the next few
+            self._sums[value] = self._find_linear(value)
+        return self._sums[value]
+
+    def _find_linear(self, value: Value) -> _Sum | None:
         node = self.maker(value)
         given = node and node.op.kind in ("add", "sub", "neg", "mul", "div") and arguments(node)
         if not (node and given):
             return None
-        terms: list[tuple[Value | None, float]] = [
-            (one, 1.0) if isinstance(one, Value) else (None, one) for one in given
-        ]
+        terms: _Sum = [(one, 1.0) if isinstance(one, Value) else (None, one) for one in given]
         (first, a), (last, b) = terms[0], terms[-1]
         match node.op.kind:
             case "add":

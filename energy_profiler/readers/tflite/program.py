@@ -67,7 +67,6 @@ def _operator(op: Operator, layer: str, tensors: list[program.Tensor], runs: int
         layer,
         activation=_ACTIVATIONS[option("FusedActivationFunction")],
         axis=option("Axis"),
-        is_time_major=bool(option("TimeMajor")),
         variable=b"/".join(option(part, b"") for part in ("Container", "SharedName")).decode(errors="replace")
         if op.name == "VAR_HANDLE"
         else "",
