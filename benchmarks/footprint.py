@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-import energy_profiler as ep
+from energy_profiler import profile
 
 
 def resnet50():
@@ -40,7 +40,7 @@ def measure(build, shape):
     model = build()
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     before, start = kibibytes("VmRSS"), time.perf_counter()
-    totals = ep.profile(model, shape).to_dict()["totals"]
+    totals = profile(model, shape).to_dict()["totals"]
     seconds, added = time.perf_counter() - start, (kibibytes("VmHWM") - before) * 1024
     print(
         f"| {build.__name__}, {totals['params']:,} weights | {shape} | {seconds * 1e3:.0f} ms | {added / 1e6:.1f} MB |"

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-BENCHMARKS = ("waiting", "counters", "footprint", "files", "commands", "scaling", "sweep", "adders")
+BENCHMARKS = ("waiting", "counters", "footprint", "files", "commands", "features", "scaling", "sweep", "adders")
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or BENCHMARKS:
