@@ -31,6 +31,15 @@ def bars(axes):
     return [[bar.get_width() for bar in part] for part in axes.containers]
 
 
+def test_no_title_or_legend_lies_on_its_chart():
+    figure = plot([ep.profile("zoo:addlight", hw=hw) for hw in ("45nm", "stm32h747")])
+    figure.draw_without_rendering()
+    for panel in figure.subfigs[1:]:
+        chart = panel.axes[0].get_tightbbox()
+        assert not any(each.get_window_extent().overlaps(chart) for each in (*panel.texts, *panel.legends))
+        assert panel.bbox.contains(*chart.min) and panel.bbox.contains(*chart.max)
+
+
 def test_the_split_follows_the_price_of_each_operation():
     model = nn.Sequential(nn.Linear(10, 20), nn.ReLU())
     totals = ep.profile(model, (1, 10)).totals

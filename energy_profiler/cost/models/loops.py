@@ -89,6 +89,8 @@ def kernel_bytes(node: Node, op: Contract, patch_bytes: int) -> tuple[int, int]:
     if not _is_depthwise(op):
         return _SCALE_BYTES * filters, _SUM_BYTES * filters if op.depth > patch_bytes else 0
     shape, axes = node.inputs[0].shape, len(op.kernel)
+    if len(shape) <= axes:  # positions by channels, as a what-if leaves it
+        return _SCALE_BYTES * filters, node.inputs[0].elements // op.groups
     sizes = shape[-axes:] if shape[-axes - 1] == op.groups else shape[-axes - 1 : -1]
     margins = [sum(each) for each in op.padding] or [size - 1 for size in op.kernel]
     return _SCALE_BYTES * filters, prod(map(sum, zip(sizes, margins, strict=False)))

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import matplotlib.style
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.text import Text
 
 from energy_profiler.render.backends import drawing
 from energy_profiler.render.document import Chart, Document, Facts, Heading, charts, no_charts
@@ -56,14 +58,23 @@ def figure(document: Document) -> Figure:
     ]
     heights.insert(0, _LINE_INCHES * (len(heads) + 1))
     with _style():
-        plot = Plot(figsize=(WIDE, sum(heights)), layout="constrained")
+        plot = Plot(figsize=(WIDE, sum(heights)), layout="none")
         top, *panels = plot.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         for number, (line, colour, weight) in enumerate(heads, start=1):
             top.text(0.01, 1 - number / (len(heads) + 1), line, va="center", color=colour, weight=weight)
-        for panel, chart, title in zip(panels, shown, titles, strict=True):
-            panel.suptitle("\n".join(title), x=0.01, ha="left", size=10, weight="bold")
-            drawing.draw(chart, panel, WIDE)
+        for panel, chart, title, inches in zip(panels, shown, titles, heights[1:], strict=True):
+            # Each is laid out alone, since solving all at once takes minutes for a few dozen.
+            alone = Figure(figsize=(WIDE, inches))
+            placed, copy = (_draw_titled(chart, title, each) for each in (alone, panel))
+            ConstrainedLayoutEngine().execute(alone)
+            copy.set_position(placed.get_position())
+            panel.axes[0].set_position(alone.axes[0].get_position())
     return plot
+
+
+def _draw_titled(chart: Chart, title: list[str], panel: Figure | SubFigure) -> Text:
+    drawing.draw(chart, panel, WIDE)
+    return panel.suptitle("\n".join(title), x=0.01, ha="left", size=10, weight="bold")
 
 
 def write(document: Document, format: str) -> bytes:
