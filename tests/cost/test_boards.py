@@ -78,6 +78,15 @@ def test_instructions_are_those_of_a_cortex_m4(tmp_path):
     assert ours.totals.latency_s == approx(theirs.totals.latency_s) and ours.firmware is None
 
 
+@pytest.mark.parametrize("hw", ["stm32h747", "stm32u575", "nrf5340"])
+@pytest.mark.parametrize(
+    ("reduction", "pool"), [(nn.AdaptiveAvgPool2d(1), nn.AvgPool2d(14)), (nn.AdaptiveMaxPool2d(1), nn.MaxPool2d(14))]
+)
+def test_without_an_interpreter_a_global_pool_takes_as_long_however_it_is_written(reduction, pool, hw):
+    first, second = (ep.profile(each, (1, 640, 14, 14), hw=hw).totals.latency_s for each in (reduction, pool))
+    assert first == approx(second, rel=0.1)
+
+
 def test_a_profile_may_leave_out_the_newer_prices(tmp_path):
     path = board(tmp_path, operator=1)
     path.write_text("".join(line for line in path.read_text().splitlines(True) if not line.startswith(OPTIONAL_KINDS)))

@@ -4,15 +4,17 @@ from operator import mul
 from typing import ClassVar, Self
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from energy_profiler.common.toml_table import PRICE, Table
 from energy_profiler.cost.models.cortex_m import CortexM, Cycles
 from energy_profiler.cost.target import Hardware, Load, Spent
 from energy_profiler.cost.workload import KINDS, OPTIONAL_KINDS, Workload, workload
+from energy_profiler.ir.program import Operator
 from energy_profiler.passes.fuse import Kernel
 
 _INSTRUCTIONS = CortexM("dsp", 1, Cycles(1, 1, 0, 0))  # its seconds are the number of instructions
+_POOLS = dict.fromkeys(("MEAN", "SUM"), "AVERAGE_POOL_2D") | dict.fromkeys(("REDUCE_MAX", "REDUCE_MIN"), "MAX_POOL_2D")
 
 
 class MeasuredBoard(Struct, frozen=True):
@@ -38,8 +40,20 @@ class MeasuredBoard(Struct, frozen=True):
         seconds = self.seconds
         latency = load.counts.get("special", 0) * seconds.special_operation + load.inputs * seconds.input_element
         if seconds.instruction and load.operators:
-            latency += (_INSTRUCTIONS.price(load, hardware).latency_s or 0) * seconds.instruction
+            run = load if hardware.runs_tflm else replace(load, operators=list(map(_as_compiled, load.operators)))
+            latency += (_INSTRUCTIONS.price(run, hardware).latency_s or 0) * seconds.instruction
         for kernel, traffic in load.kernels:
             amounts = workload(kernel, traffic.activations, hardware)
             latency += sum(map(mul, astuple(amounts), astuple(seconds)))
         return Spent(energy_j=hardware.drawn_j(latency), latency_s=latency)
+
+
+def _as_compiled(op: Operator) -> Operator:
+    """A reduction is taken as a pool. Only TensorFlow Lite Micro has the general loop that is 20 times as slow."""
+    if op.name not in _POOLS or not ((data := op.operand(0)) and (channels := op.outputs[0].elements)):
+        return op
+    taps, one = data.elements // channels, (1, 1)
+    row, pooled = replace(data, shape=(1, 1, taps, channels)), replace(op.outputs[0], shape=(1, 1, 1, channels))
+    return replace(
+        op, name=_POOLS[op.name], inputs=(row,), outputs=(pooled,), kernel=(1, taps), stride=one, dilation=one
+    )
