@@ -58,7 +58,7 @@ def figure(document: Document) -> Figure:
     ]
     heights.insert(0, _LINE_INCHES * (len(heads) + 1))
     with _style():
-        plot = Plot(figsize=(WIDE, sum(heights)), layout="none")
+        plot = Plot(figsize=(WIDE, sum(heights)))
         top, *panels = plot.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         for number, (line, colour, weight) in enumerate(heads, start=1):
             top.text(0.01, 1 - number / (len(heads) + 1), line, va="center", color=colour, weight=weight)
