@@ -108,6 +108,14 @@ def flatbuffer(program):
     return bytes(builder.Output())
 
 
+def _clear_indices(interpreter, content):
+    """An input holds whatever the arena did, which as an axis is out of range now and then."""
+    graph = schema.Model.GetRootAs(content).Subgraphs(0)
+    for place in range(graph.InputsLength()):
+        if graph.Tensors(graph.Inputs(place)).Type() == schema.TensorType.INT32:
+            interpreter.set_input(np.zeros(interpreter.get_input_details(place)["shape"], "int32"), place)
+
+
 def run(content, invoke=True):
     """The bytes of the head and of the kernels' persistent buffers, or the interpreter's words if it refuses.
 
@@ -120,6 +128,7 @@ def run(content, invoke=True):
                 os.dup2(log.fileno(), 1), os.dup2(log.fileno(), 2)
                 interpreter = runtime.Interpreter.from_bytes(content, arena_size=2**25)
                 if invoke:
+                    _clear_indices(interpreter, content)
                     interpreter.invoke()
                 interpreter.print_allocations()
             finally:
