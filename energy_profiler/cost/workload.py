@@ -1,5 +1,6 @@
 """The kinds of work that a real board spends its time on. A measured profile has a price for each."""
 
+from collections.abc import Iterable
 from math import prod
 
 from msgspec import Struct
@@ -8,12 +9,13 @@ from msgspec.structs import replace
 from energy_profiler.cost.cores import adder_ratios
 from energy_profiler.cost.target import Hardware
 from energy_profiler.ir import count
-from energy_profiler.ir.graph import ACTIVATION, Contract, Reduce
+from energy_profiler.ir.graph import ACTIVATION, Contract, Node, Reduce
 from energy_profiler.ir.work import OPERATIONS
 from energy_profiler.passes.fuse import Kernel
 
 # Winograd's transforms pay for themselves only over this many input channels or more.
 _WINOGRAD_CHANNELS = 8
+_SIGMOIDS = frozenset({"sigmoid", "silu", "tanh"})
 
 
 class Workload(Struct, frozen=True, gc=False):
@@ -31,14 +33,20 @@ class Workload(Struct, frozen=True, gc=False):
     other_operation: float = 0  # its arithmetic
     spilled_byte: float = 0  # of activations that do not fit in the cache
     operator: float = 0
-    # These three are counted by layer, and a profile may leave them out.
+    # These four are counted by layer, and a profile may leave them out.
+    sigmoid: float = 0  # also in a SiLU, or a tanh. Without a price, they are special operations.
     special_operation: float = 0  # a divide, exp or sqrt, fused or not
     input_element: float = 0  # of the model, which is copied or converted for an accelerator
     instruction: float = 0  # that CMSIS-NN would run on a Cortex-M4: it tells fast kernel paths from slow ones
 
 
 KINDS = Workload.__struct_fields__
-OPTIONAL_KINDS = KINDS[-3:]
+OPTIONAL_KINDS = KINDS[-4:]
+
+
+def sigmoids_in(nodes: Iterable[Node]) -> int:
+    """The special operations that have a price of their own, where a profile gives one."""
+    return sum(count.work(node).special for node in nodes if node.op.kind in _SIGMOIDS)
 
 
 def workload(kernel: Kernel, traffic_bytes: int, hardware: Hardware) -> Workload:

@@ -68,6 +68,23 @@ def test_a_special_operation_has_its_price_even_when_fused(tmp_path):
     assert ep.profile(Net(lambda m, x: (x @ x.mT).exp()), (1, 5, 3), hw=path).totals.latency_s == approx(25 * 2e-9)
 
 
+@pytest.mark.parametrize(("prices", "each"), [({"sigmoid": 3}, 3 + 20), ({}, 20 + 20)])
+def test_a_sigmoid_may_have_its_own_price(prices, each, tmp_path):
+    path = board(tmp_path, special_operation=20, **prices)
+    assert ep.profile(nn.Sequential(nn.SiLU(), nn.GELU()), (1, 50), hw=path).totals.latency_s == approx(50e-9 * each)
+
+
+@pytest.mark.parametrize("hw", ["rpi5", "rpi4", "rpi-zero2w", "rk3588", "stm32h747", "stm32u575"])
+def test_a_silu_costs_less_than_the_block_that_it_follows(hw):
+    """ncnn has vector code for it, and STM32Cube.AI a table. Neither was measured, so this holds the assumed prices."""
+
+    def seconds(activation):
+        layers = nn.Conv2d(24, 144, 1), activation(), nn.Conv2d(144, 144, 3, groups=144), activation()
+        return ep.profile(nn.Sequential(*layers), (1, 24, 28, 28), hw=hw).totals.latency_s
+
+    assert seconds(nn.ReLU) < seconds(nn.SiLU) < 2 * seconds(nn.ReLU)
+
+
 def test_instructions_are_those_of_a_cortex_m4(tmp_path):
     keys = "cycles_per_instruction = 1\ncycles_per_weight_byte = 0\ncycles_per_operator = 0"
     m4 = tmp_path / "m4.toml"

@@ -1,5 +1,6 @@
 """A board whose time for each kind of work was fitted to measurements, and which draws a steady power."""
 
+from collections.abc import Iterable, Iterator
 from operator import mul
 from typing import ClassVar, Self
 
@@ -9,12 +10,14 @@ from msgspec.structs import astuple, replace
 from energy_profiler.common.toml_table import PRICE, Table
 from energy_profiler.cost.models.cortex_m import CortexM, Cycles
 from energy_profiler.cost.target import Hardware, Load, Spent
-from energy_profiler.cost.workload import KINDS, OPTIONAL_KINDS, Workload, workload
+from energy_profiler.cost.workload import KINDS, OPTIONAL_KINDS, Workload, sigmoids_in, workload
 from energy_profiler.ir.program import Operator
 from energy_profiler.passes.fuse import Kernel
 
 _INSTRUCTIONS = CortexM("dsp", 1, Cycles(1, 1, 0, 0))  # its seconds are the number of instructions
 _POOLS = dict.fromkeys(("MEAN", "SUM"), "AVERAGE_POOL_2D") | dict.fromkeys(("REDUCE_MAX", "REDUCE_MIN"), "MAX_POOL_2D")
+# STM32Cube.AI makes a table of 256 entries for each. The other kinds of work pay for reading it.
+_LOOKED_UP = frozenset({"LOGISTIC", "TANH", "HARD_SWISH", "ELU", "EXP", "LOG"})
 
 
 class MeasuredBoard(Struct, frozen=True):
@@ -38,9 +41,12 @@ class MeasuredBoard(Struct, frozen=True):
     def price(self, load: Load, hardware: Hardware) -> Spent:
         """A measured time does not say what it was spent on, so energy is not split."""
         seconds = self.seconds
-        latency = load.counts.get("special", 0) * seconds.special_operation + load.inputs * seconds.input_element
+        special = load.counts.get("special", 0)
+        sigmoids = sigmoids_in(node for node, _, _ in load.work) if special and seconds.sigmoid else 0
+        latency = sigmoids * seconds.sigmoid + (special - sigmoids) * seconds.special_operation
+        latency += load.inputs * seconds.input_element
         if seconds.instruction and load.operators:
-            run = load if hardware.runs_tflm else replace(load, operators=list(map(_as_compiled, load.operators)))
+            run = load if hardware.runs_tflm else replace(load, operators=list(_as_compiled(load.operators)))
             latency += (_INSTRUCTIONS.price(run, hardware).latency_s or 0) * seconds.instruction
         for kernel, traffic in load.kernels:
             amounts = workload(kernel, traffic.activations, hardware)
@@ -48,12 +54,12 @@ class MeasuredBoard(Struct, frozen=True):
         return Spent(energy_j=hardware.drawn_j(latency), latency_s=latency)
 
 
-def _as_compiled(op: Operator) -> Operator:
-    """A reduction is taken as a pool. Only TensorFlow Lite Micro has the general loop that is 20 times as slow."""
-    if op.name not in _POOLS or not ((data := op.operand(0)) and (channels := op.outputs[0].elements)):
-        return op
-    taps, one = data.elements // channels, (1, 1)
-    row, pooled = replace(data, shape=(1, 1, taps, channels)), replace(op.outputs[0], shape=(1, 1, 1, channels))
-    return replace(
-        op, name=_POOLS[op.name], inputs=(row,), outputs=(pooled,), kernel=(1, taps), stride=one, dilation=one
-    )
+def _as_compiled(operators: Iterable[Operator]) -> Iterator[Operator]:
+    """Without two loops of TensorFlow Lite Micro's own, which are over 20 times as slow as a compiler's."""
+    for op in operators:
+        if op.name in _POOLS and (data := op.operand(0)) and (channels := op.outputs[0].elements):
+            taps, one = data.elements // channels, (1, 1)
+            row, pooled = replace(data, shape=(1, 1, taps, channels)), replace(op.outputs[0], shape=(1, 1, 1, channels))
+            yield Operator(_POOLS[op.name], (row,), (pooled,), "", (1, taps), one, one, repeats=op.repeats)
+        elif op.name not in _LOOKED_UP or op.outputs[0].dtype != "int8":
+            yield op

@@ -16,7 +16,7 @@ from energy_profiler.cost.price import on_hardware, price
 from energy_profiler.cost.target import Accuracy, Hardware
 from energy_profiler.cost.tflm.boards import Spread, pooled
 from energy_profiler.cost.traffic import traffic_of
-from energy_profiler.cost.workload import OPTIONAL_KINDS, Workload, layer_kind, workload
+from energy_profiler.cost.workload import OPTIONAL_KINDS, Workload, layer_kind, sigmoids_in, workload
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir import count
 from energy_profiler.ir.batch import batch_of
@@ -116,8 +116,10 @@ class _Counts:
             self.amounts = cortex_m.amounts(traced, unbounded)
         else:
             counter = replace(unbounded, model=MeasuredBoard(Workload(instruction=1)))
+            sigmoids = sigmoids_in(graph.nodes) if prior.sigmoid else 0
             whole = Workload(
-                special_operation=sum(count.work(node).special for node in graph.nodes),
+                sigmoid=sigmoids,
+                special_operation=sum(count.work(node).special for node in graph.nodes) - sigmoids,
                 input_element=sum(value.elements for value in graph.inputs) if steps else 0,
                 instruction=(prior.instruction and price(traced, counter).totals.latency_s) or 0,
             )

@@ -32,7 +32,8 @@ CLASSES = {
     ),
     "application": DeviceClass(
         _costs(conv3x3=0.4, depthwise=2, patch_element=10, output_element=20, weight_element=5, fused_element=2,
-               other_element=8, other_operation=5, spilled_byte=2.5, operator=5e4, special_operation=100),
+               other_element=8, other_operation=5, spilled_byte=2.5, operator=5e4, special_operation=100,
+               sigmoid=20),  # about that many vector instructions, where a power or an erf is a scalar call
         2048, 1, 2e10,
     ),
     "edge-gpu": DeviceClass(
