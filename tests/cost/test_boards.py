@@ -74,9 +74,9 @@ def test_a_sigmoid_may_have_its_own_price(prices, each, tmp_path):
     assert ep.profile(nn.Sequential(nn.SiLU(), nn.GELU()), (1, 50), hw=path).totals.latency_s == approx(50e-9 * each)
 
 
-@pytest.mark.parametrize("hw", ["rpi5", "rpi4", "rpi-zero2w", "rk3588", "stm32h747", "stm32u575"])
+@pytest.mark.parametrize("hw", ["rpi5", "rpi4", "rpi-zero2w", "rk3588", "hailo8l", "stm32h747", "stm32u575"])
 def test_a_silu_costs_less_than_the_block_that_it_follows(hw):
-    """ncnn has vector code for it, and STM32Cube.AI a table. Neither was measured, so this holds the assumed prices."""
+    """ncnn has vector code for it, and the others a table. None was measured, so this holds the assumed prices."""
 
     def seconds(activation):
         layers = nn.Conv2d(24, 144, 1), activation(), nn.Conv2d(144, 144, 3, groups=144), activation()

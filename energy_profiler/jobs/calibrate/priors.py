@@ -27,7 +27,7 @@ CLASSES = {
     "npu": DeviceClass(
         _costs(conv3x3=1, depthwise=60, patch_element=5, output_element=100, weight_element=400, fused_element=2,
                other_element=200, other_operation=10, spilled_byte=200, operator=4e6, special_operation=500,
-               input_element=1000),
+               input_element=1000, sigmoid=10),  # they have tables for activations
         8192, 1,
     ),
     "application": DeviceClass(
