@@ -55,7 +55,7 @@ class MeasuredBoard(Struct, frozen=True):
 
 
 def _as_compiled(operators: Iterable[Operator]) -> Iterator[Operator]:
-    """Without two loops of TensorFlow Lite Micro's own, which are over 20 times as slow as a compiler's."""
+    """Without the slow reference loops that only TensorFlow Lite Micro runs: for reductions, and for int8 curves."""
     for op in operators:
         if op.name in _POOLS and (data := op.operand(0)) and (channels := op.outputs[0].elements):
             taps, one = data.elements // channels, (1, 1)

@@ -2,13 +2,7 @@
 
 from collections.abc import Sequence
 
-from energy_profiler.render.document import (
-    Document,
-    Fact,
-    Facts,
-    Notes,
-    Remark,
-)
+from energy_profiler.render.document import Document, Fact, Facts, Notes, Remark
 from energy_profiler.render.views.sweep_table import changes_text, input_text, table
 from energy_profiler.report.pareto import Contest, Row, is_shortlisted
 from energy_profiler.report.shortlist import near_misses
