@@ -1,12 +1,7 @@
 """A sweep's rows as a table."""
 
 from energy_profiler.common import units
-from energy_profiler.render.document import (
-    Cell,
-    Column,
-    Count,
-    Table,
-)
+from energy_profiler.render.document import Cell, Column, Count, Table
 from energy_profiler.render.views.generation_facts import without_request
 from energy_profiler.report.metrics import BY_FIELD, OF_REQUEST, TERMS
 from energy_profiler.report.pareto import Contest, Row
