@@ -1,9 +1,7 @@
 """Profile a model: open it, record it, deploy it, price it."""
 
-import gc
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from msgspec.structs import replace
 
 from energy_profiler.cache import cached
 from energy_profiler.common.lock import ONE_AT_A_TIME
+from energy_profiler.common.switches import garbage_collection
 from energy_profiler.cost.price import price_each
 from energy_profiler.cost.target import Hardware
 from energy_profiler.errors import ProfileError
@@ -33,6 +32,9 @@ from energy_profiler.report.fit import Reserve, parse_reserve
 from energy_profiler.report.limits import Limits
 from energy_profiler.report.shortlist import with_standing
 from energy_profiler.spec import HardwareSpec, Spec
+
+# With torch loaded, one full collection takes longer than profiling a large model, and frees nothing.
+_without_garbage_collection = partial(garbage_collection, is_on=False)
 
 
 def profile(
@@ -147,18 +149,6 @@ def price_variant(spec: Spec, deployed: Traced, changes: Changes, targets: Seque
     path = Path(os.path.expanduser(spec.model)) if is_named else None  # noqa: PTH111 (pathlib's raises for an unknown user)
     reports = price_each(labelled, targets, parse_reserve(spec.reserve), path)
     return with_standing(with_battery_life(reports, *spec.duty, must_answer=False), spec.limits, spec.rate)
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """With torch loaded, one full collection takes longer than profiling a large model, and frees nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _open(spec: Spec) -> tuple[str, OpenedModule | OpenedGraph]:

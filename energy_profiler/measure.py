@@ -4,7 +4,6 @@ The model takes the samples at the input that was recorded, whatever batches the
 from the state that it was given in.
 """
 
-import gc
 import hashlib
 import inspect
 import os
@@ -25,6 +24,7 @@ from energy_profiler.capture.live import trace_module
 from energy_profiler.capture.structure import map_tensors
 from energy_profiler.common import units
 from energy_profiler.common.progress import with_progress
+from energy_profiler.common.switches import garbage_collection
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.inputs import Input, shape_text
 from energy_profiler.ir.traced import Data, Traced
@@ -56,7 +56,9 @@ def trace_on_data(
     trips = named_sizes.given().measured or {}
     are_spikes, meter = [part.dtype == torch.bool for part in first], None
     samples = feed.checked(chain([first], each))
-    with closing(with_progress(samples, count, "Measuring") if shows_progress else samples) as shown, _collecting():
+    shown = with_progress(samples, count, "Measuring") if shows_progress else samples
+    # Recording switches the collector off, and over many samples its garbage would pile up.
+    with closing(shown), garbage_collection(is_on=True):
         for tensors, weight in feed.inferences(shown):
             call = _call(module, inputs, kwargs, tensors)
             try:
@@ -221,15 +223,3 @@ def _about(subject: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ProfileError(f"{subject} {why_no_more(error)}") from error
-
-
-@contextmanager
-def _collecting() -> Iterator[None]:
-    """Recording switches the garbage collector off, and over many samples its garbage would pile up."""
-    was_enabled = gc.isenabled()
-    gc.enable()
-    try:
-        yield
-    finally:
-        if not was_enabled:
-            gc.disable()

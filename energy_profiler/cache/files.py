@@ -1,28 +1,15 @@
-"""Tell whether files are as they were: by their content, or by what the file system says."""
+"""Lists files, and tells by their content whether they are as they were."""
 
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from threading import Thread
-from typing import NamedTuple
+
+from energy_profiler.common.stamps import stamp
 
 _PART_BYTES = 2**24
 _READ_BYTES = 2**18
 _MOST_THREADS = 4
-
-
-class Stamp(NamedTuple):
-    """Any write changes it. A tool that puts back a file's time of modification cannot put back its ``changed_ns``."""
-
-    size: int
-    modified_ns: int
-    changed_ns: int
-    inode: int
-
-
-def stamp(path: str) -> Stamp:
-    status = os.stat(path)  # noqa: PTH116 (making a Path takes longer than the call)
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
 def under(folder: str) -> Iterator[os.DirEntry[str]]:

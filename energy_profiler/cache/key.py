@@ -12,7 +12,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import asdict
 
-from energy_profiler.cache.files import Stamp, digest, stamp, under
+from energy_profiler.cache.files import digest, under
+from energy_profiler.common.stamps import Stamp, stamp
 from energy_profiler.readers import is_library
 from energy_profiler.readers.sniff import Kind, sniff
 from energy_profiler.spec import OPTIONS, Spec

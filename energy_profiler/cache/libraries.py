@@ -7,8 +7,8 @@ from types import ModuleType
 
 import msgspec
 
-from energy_profiler.cache.files import Stamp, stamp
 from energy_profiler.common import process
+from energy_profiler.common.stamps import Stamp, stamp
 
 _MARGIN_NS = 10**9  # for the imports before our clock was read, and for coarse file times
 

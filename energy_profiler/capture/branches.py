@@ -20,6 +20,7 @@ from energy_profiler.capture.checks import Site
 from energy_profiler.capture.effort import effort_of
 from energy_profiler.capture.infer import NeedsValues
 from energy_profiler.capture.looks import Branch
+from energy_profiler.common.switches import no_logging
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.doubts import Code, Doubt
 from energy_profiler.ir.graph import Graph, Node
@@ -95,10 +96,5 @@ def _first_of_each_kind(doubts: tuple[Doubt, ...]) -> tuple[Doubt, ...]:
 @contextmanager
 def _silence() -> Iterator[None]:
     """What a model says on a path that it was forced down is not true."""
-    level = logging.root.manager.disable
-    logging.disable()
-    try:
-        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(level)
+    with no_logging(logging.CRITICAL), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        yield

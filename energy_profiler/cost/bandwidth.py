@@ -6,6 +6,7 @@ from itertools import filterfalse
 
 from msgspec.structs import replace
 
+from energy_profiler.common.shared import shared
 from energy_profiler.cost.generation import is_of_steps
 from energy_profiler.cost.target import Hardware
 from energy_profiler.cost.traffic import Traffic
@@ -14,6 +15,7 @@ from energy_profiler.passes.fuse import Kernel
 from energy_profiler.report import Layer
 
 
+@shared
 def transfer_seconds(
     graph: Graph, kernels: Sequence[Kernel], traffic: Sequence[Traffic], hardware: Hardware
 ) -> dict[str, float]:

@@ -31,7 +31,7 @@ def layer_costs(
     graph: Graph, kernels: list[Kernel], hardware: Hardware, program: Program | None = None, is_measured: bool = False
 ) -> tuple[list[Layer], Totals]:
     """``is_measured`` says that the graph's effective terms are from real samples."""
-    traffic = list(traffic_of(kernels))
+    traffic = traffic_of(kernels)
     arena = program and plan_arena(program, kernel_library(hardware))
     if arena:
         plan = Plan([0] * len(kernels), arena.size_bytes)

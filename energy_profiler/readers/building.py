@@ -15,6 +15,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.overrides import TorchFunctionMode
 
 from energy_profiler.common import process
+from energy_profiler.common.switches import no_logging
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.readers.deferred import dynamo_deferred
 
@@ -24,13 +25,8 @@ _EXTRAS = {"torchvision": "torchvision", "timm": "timm", "transformers": "hf", "
 @contextmanager
 def _quietly() -> Iterator[None]:
     """A library's deprecations, whether warned of or logged, are not the user's to mend."""
-    before = logging.root.manager.disable
-    logging.disable(max(before, logging.WARNING))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)
+    with no_logging(logging.WARNING), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def import_extra(package: str, extra: str = "") -> ModuleType:

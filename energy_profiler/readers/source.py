@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from energy_profiler.common import process
+from energy_profiler.common.stamps import Stamp, stamp
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.readers.names import suggestion
 from energy_profiler.readers.opened import OpenedModule
@@ -22,7 +23,7 @@ from energy_profiler.readers.opened import OpenedModule
 _serial = count()
 # Top-level module name -> the folder of the user's file that imported it.
 _siblings: dict[str, Path] = {}
-_stamps: dict[str, object] = {}  # of the files of those modules and their submodules, when they were imported
+_stamps: dict[str, Stamp | None] = {}  # of the files of those modules and their submodules, when they were imported
 
 
 def split_source(spec: str) -> tuple[Path, str] | None:
@@ -148,10 +149,9 @@ def _sibling_modules() -> list[str]:
     return [name for name in sys.modules if name.partition(".")[0] in _siblings] if _siblings else []
 
 
-def _stamp(name: str) -> object:
-    with suppress(AttributeError, KeyError, OSError, TypeError):  # a namespace package has no file
-        status = Path(sys.modules[name].__file__).stat()  # type: ignore[arg-type]
-        return status.st_mtime_ns, status.st_ctime_ns, status.st_size
+def _stamp(name: str) -> Stamp | None:
+    with suppress(AttributeError, KeyError, OSError):  # a namespace package has no file
+        return stamp(sys.modules[name].__file__ or "")
     return None
 
 

@@ -108,7 +108,7 @@ class _Counts:
         graph = on_hardware(traced.graph, facts)[1]
         self._kernels = fuse(graph)
         self._lifetimes = lifetimes(graph, self._kernels)
-        traffics = list(traffic_of(self._kernels))
+        traffics = traffic_of(self._kernels)
         steps = list(zip(self._kernels, traffics, strict=True))
         self.floor_s = sum(transfer_seconds(graph, self._kernels, traffics, facts).values())
         unbounded = replace(facts, memory_bytes_per_s=None, input_bytes_per_s=None)

@@ -13,8 +13,8 @@ from energy_profiler.cost.models.cortex_m import KEYS, CortexM
 from energy_profiler.cost.workload import OPTIONAL_KINDS
 from energy_profiler.hardware.build import SCHEMA, TFLM
 from energy_profiler.jobs.calibrate.boards import Fitted
+from energy_profiler.jobs.calibrate.tables import SOURCE, accuracy_table, prices_table, rounded
 
-_SOURCE = "measured"
 _AS_AT_THE_START = "as in the profile that the fit started from"
 
 
@@ -32,7 +32,7 @@ def with_fit(text: str, fitted: Fitted, citation: str) -> str:
         document["kernel_library"] = hardware.kernel_library
     if hardware.core:
         document["core"] = hardware.core
-    document.setdefault("sources", {}).setdefault(_SOURCE, citation)
+    document.setdefault("sources", {}).setdefault(SOURCE, citation)
 
     def put(table: str, key: str, value: float, **origin: str) -> None:
         entry = tomlkit.inline_table()
@@ -48,11 +48,11 @@ def with_fit(text: str, fitted: Fitted, citation: str) -> str:
     if hardware.power_w and not np.isnan(fitted.energy.measured).all():
         for key in ("current_ma", "voltage_v"):
             document.get("power", {}).pop(key, None)
-        put("power", "active_mw", _rounded(hardware.power_w * 1e3), source=_SOURCE)
+        put("power", "active_mw", rounded(hardware.power_w * 1e3), source=SOURCE)
     layout = hardware.activations
     origin = {"assumed": _AS_AT_THE_START}
     if is_measured := not hardware.runs_tflm and not np.isnan(fitted.ram.measured).all():
-        origin = {"source": _SOURCE}
+        origin = {"source": SOURCE}
     if is_measured or (layout.overlap and "activations" not in document):
         put("activations", "overlap", layout.overlap, **origin)
         put("activations", "scratch_kib", layout.scratch_bytes // 1024, **origin)
@@ -77,15 +77,10 @@ def with_fit(text: str, fitted: Fitted, citation: str) -> str:
         "flash_error": fitted.flash.error,
     }
     document.pop(other, None)
-    document[table] = {"source": _SOURCE, **{key: _rounded(price) for key, price in prices.items()}}
-    document["accuracy"] = {
-        "source": _SOURCE,
-        "measurements": accuracy.measurements,
-        "families": accuracy.families,
-        **dict(zip(("min_macs", "max_macs", "min_batch", "max_batch"), accuracy.macs + accuracy.batch, strict=True)),
-        "layers": list(accuracy.layers),
-        **{f"{name}_percent": round(100 * error, 1) for name, error in errors.items() if error is not None},
-    }
+    document[table] = prices_table(prices)
+    document["accuracy"] = accuracy_table(
+        accuracy.measurements, accuracy.families, accuracy.macs, accuracy.batch, accuracy.layers, errors
+    )
     return tomlkit.dumps(document)
 
 
@@ -105,7 +100,3 @@ def _settings(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield from _settings(entry, f"{prefix}{key}.")
         else:
             yield prefix + key, entry["value"] if isinstance(entry, dict) else entry
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.4g}")

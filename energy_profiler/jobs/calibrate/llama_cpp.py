@@ -18,9 +18,9 @@ from energy_profiler.ir import count
 from energy_profiler.ir.graph import Graph
 from energy_profiler.jobs.calibrate.bands import spread_of
 from energy_profiler.jobs.calibrate.regression import Array, fit_prices
+from energy_profiler.jobs.calibrate.tables import SOURCE, accuracy_table, prices_table
 from energy_profiler.passes.fuse import fuse
 
-_SOURCE = "measured"
 _SPREAD = 0.5  # how far a price usually lies from its prior's proportions, as a log ratio
 OF_STEPS = np.arange(len(KINDS)) >= KINDS.index("memory_byte")
 
@@ -91,21 +91,15 @@ def with_fit(text: str, fitted: Fit, spread: Spread, defaults: dict[str, str], c
     document: Any = tomlkit.parse(text)
     for key, value in {"schema": SCHEMA, **defaults}.items():
         document.setdefault(key, value)
-    document.setdefault("sources", {}).setdefault(_SOURCE, citation)
-    times = {f"{kind}_ns": float(f"{1e9 * each:.4g}") for kind, each in zip(KINDS, fitted.seconds, strict=True)}
+    document.setdefault("sources", {}).setdefault(SOURCE, citation)
+    times = {f"{kind}_ns": 1e9 * each for kind, each in zip(KINDS, fitted.seconds, strict=True)}
     requests = [sample.request for sample in fitted.samples]
     errors = {"latency_error": spread.error, "latency_band": spread.band}
     speeds = {"prompt_error": fitted.speed_error(False), "generation_error": fitted.speed_error(True)}
-    document["llama_cpp"] = {"source": _SOURCE, **times}
-    document["accuracy"] = {
-        "source": _SOURCE,
-        "measurements": len(requests),
-        "families": fitted.families,
-        "min_macs": min(request.macs for request in requests),
-        "max_macs": max(request.macs for request in requests),
-        "min_batch": 1,
-        "max_batch": 1,
-        "layers": sorted({kind for request in requests for kind in request.layers}),
-        **{f"{name}_percent": round(100 * share, 1) for name, share in (errors | speeds).items() if share is not None},
-    }
+    macs = [request.macs for request in requests]
+    layers = sorted({kind for request in requests for kind in request.layers})
+    document["llama_cpp"] = prices_table(times)
+    document["accuracy"] = accuracy_table(
+        len(requests), fitted.families, (min(macs), max(macs)), (1, 1), layers, errors | speeds
+    )
     return tomlkit.dumps(document)

@@ -13,6 +13,7 @@ from gguf import GGUFValueType
 from energy_profiler.errors import ProfileError
 from energy_profiler.ir.dtypes import DTYPES, DType
 from energy_profiler.readers.damage import decoding, require
+from energy_profiler.readers.parts import read_part
 from energy_profiler.readers.request import FETCH_IT
 
 _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.DOTALL)
@@ -46,7 +47,7 @@ def read_header(path: Path) -> Header:
         if not (named := _PART.fullmatch(path.name)):
             raise ProfileError("is part of a split model; give the parts their names, as in NAME-00001-of-00002.gguf")
         names = (f"{named[1]}-{number:05}-of-{named[2]}.gguf" for number in range(1, int(named[2]) + 1))
-        parts = [_read_part(path.with_name(name)) for name in names]
+        parts = [read_part(_read_file, path.with_name(name)) for name in names]
         tensors = {name: tensor for _, held in parts for name, tensor in held.items()}
         require(parts and len(tensors) == settings.get("split.tensors.count"), "its parts are not of one model")
         settings = parts[0][0]
@@ -55,15 +56,6 @@ def read_header(path: Path) -> Header:
         held = "no model" if kind == "model" else f"GGUF data of the type {str(kind)[:40]!r}"
         raise ProfileError(f"holds {held}; name the GGUF file of the language model itself")
     return Header(architecture, settings, tensors)
-
-
-def _read_part(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    try:
-        return _read_file(path)
-    except ProfileError as error:
-        raise ProfileError(f"needs {path.name!r}, which {error}") from error
-    except FileNotFoundError as error:
-        raise ProfileError(f"needs {path.name!r}, which is missing; download it into the same folder") from error
 
 
 @decoding()

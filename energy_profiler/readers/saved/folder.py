@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from energy_profiler.errors import ProfileError, first_line
 from energy_profiler.ir.notes import VARIANT
 from energy_profiler.readers.opened import OpenedModule
+from energy_profiler.readers.parts import read_part
 from energy_profiler.readers.request import FETCH_IT, Request
 from energy_profiler.readers.saved.checkpoint import weights_in
 from energy_profiler.readers.saved.image_size import PROCESSOR_FILES, with_image_size, with_processor_size
@@ -79,7 +80,7 @@ def _open_model(request: Request) -> OpenedModule:
             raise ProfileError("holds no config.json with a model's settings and no weights; name the model file")
         # A clone without git-LFS has the config, which is enough.
         has_weights = file and not (config and sniff(file) is Kind.LFS_POINTER)
-        weights = _read_part(file) if file and has_weights else {}
+        weights = read_part(_read_weights, file, False) if file and has_weights else {}
     else:
         file, weights = path, _read_weights(path)
 
@@ -163,21 +164,13 @@ def _read_shards(index: Path) -> Weights:
         isinstance(name, str) and "\0" not in name for name in shard_of.values()
     ):
         raise ProfileError("is JSON, such as a server's error message, not a model; name the model file or folder")
-    shards = {name: _read_part(_inside(index.parent, name), True) for name in dict.fromkeys(shard_of.values())}
+    names = dict.fromkeys(shard_of.values())
+    shards = {name: read_part(_read_weights, _inside(index.parent, name), True) for name in names}
     for key, name in shard_of.items():
         if key not in shards[name]:
             raise ProfileError(f"lists {key[:200]!r} in {name!r}, which lacks it; {FETCH_IT}")
     unlisted = {key: stored for shard in shards.values() for key, stored in shard.items() if key not in shard_of}
     return {key: shards[name][key] for key, name in shard_of.items()} | unlisted
-
-
-def _read_part(path: Path, is_shard: bool = False) -> Weights:
-    try:
-        return _read_weights(path, is_shard)
-    except ProfileError as error:
-        raise ProfileError(f"needs {path.name!r}, which {error}") from error
-    except FileNotFoundError as error:
-        raise ProfileError(f"needs {path.name!r}, which is missing; download it into the same folder") from error
 
 
 def _settings(folder: Path, name: str) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """One model on many targets: which to choose, and then each class in the order of merit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from energy_profiler.common import units
 from energy_profiler.render.document import (
@@ -127,10 +127,7 @@ def _left_out(ranked: Sequence[Report], any_passes: bool) -> Document:
     near = shortlist.near_misses(missing, any_passes)
 
     def told(names: Sequence[str]) -> list[str]:
-        holders: dict[str, list[str]] = {}
-        for name in names:
-            holders.setdefault(shortlist.standing_text(standings[name]), []).append(name)
-        return [f"{', '.join(who)}: {text}" for text, who in holders.items()]
+        return by_reason({name: shortlist.standing_text(standings[name]) for name in names})
 
     far = [name for _, name in sorted(missing) if name not in near]
     groups = {
@@ -140,6 +137,14 @@ def _left_out(ranked: Sequence[Report], any_passes: bool) -> Document:
         "Further off, or cannot run it": [", ".join(far)] if far else [],
     }
     return [Notes(title, texts) for title, texts in groups.items() if texts]
+
+
+def by_reason(reasons: Mapping[str, str]) -> list[str]:
+    """One line for each reason, after the targets that have it."""
+    holders: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        holders.setdefault(reason, []).append(name)
+    return [f"{', '.join(names)}: {reason}" for reason, names in holders.items()]
 
 
 def _table(reports: Sequence[Report], marks: dict[str, str], has_battery: bool) -> Table:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from energy_profiler.render.document import Document, Fact, Facts, Notes, Remark
+from energy_profiler.render.views.boards_layout import by_reason
 from energy_profiler.render.views.sweep_table import changes_text, input_text, table
 from energy_profiler.report.pareto import Contest, Row, is_shortlisted
 from energy_profiler.report.shortlist import near_misses
@@ -21,10 +22,7 @@ def digest(each: Sequence[Contest], facts: list[Fact], notes: dict[str, int]) ->
     told = {*unknown, *(row["hardware"] for row in near)}
     groups = {
         "Near misses": [f"{row['hardware']}, {_described(row, rows)}" for row in near],
-        "Cannot tell": [
-            f"{', '.join(name for name in unknown if unknown[name] == why)}: {why}"
-            for why in dict.fromkeys(unknown.values())
-        ],
+        "Cannot tell": by_reason(unknown),
         "Further off, or cannot run it": [", ".join(c.hardware for c in failing if c.hardware not in told)],
     }
     count = f"{len(largest) or 'none'} of {len(each)} targets run a variant"
